@@ -1,0 +1,127 @@
+"""Conversion and checks for the arrays that public functions receive.
+
+Bad shapes always raise. Bad values raise when they are known, and give NaN when they are traced,
+so that one bad replicate does not sink a batch.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import Tracer
+from numpy.typing import NDArray
+
+
+class _Column(Protocol):
+    def __array__(self) -> NDArray[Any]: ...
+
+
+type ArrayLike = jax.typing.ArrayLike | Sequence[Any] | _Column
+"""A NumPy or JAX array, a number, a list, or a pandas or polars column or frame."""
+
+type AnyArray = Array | NDArray[Any]
+"""An array left where the caller had it. Compiled functions accept either kind."""
+
+
+def as_array(
+    values: ArrayLike, name: str, *, ndim: int | tuple[int, ...] | None = None
+) -> AnyArray:
+    """Return `values` as a numeric array with one of the given ranks.
+
+    Host data stay NumPy, at full precision: checks on them cost no dispatch, and an offset can be
+    removed before JAX rounds them to float32.
+    """
+    array: AnyArray
+    if isinstance(values, Array):
+        array = values
+    else:
+        try:
+            array = np.asarray(values)
+            if array.dtype == object:
+                array = array.astype(float)
+        except jax.errors.TracerArrayConversionError:
+            array = jnp.asarray(values)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+        if array.dtype.kind in "cmMSTU":
+            raise ValueError(f"{name} must hold real numbers; got dtype {array.dtype}")
+    ranks = (ndim,) if isinstance(ndim, int) else ndim
+    if ranks is not None and array.ndim not in ranks:
+        wanted = " or ".join(map(str, ranks))
+        raise ValueError(f"{name} must have {wanted} dimension(s); got shape {array.shape}")
+    return array
+
+
+def as_floats(
+    values: ArrayLike, name: str, *, ndim: int | tuple[int, ...] | None = None
+) -> AnyArray:
+    """Like `as_array`, with integers, booleans and half precision widened to a full float."""
+    array = as_array(values, name, ndim=ndim)
+    if array.dtype in (np.float32, np.float64):
+        return array
+    return array.astype(np.float32 if jnp.issubdtype(array.dtype, jnp.floating) else float)
+
+
+def same_shape(**arrays: AnyArray) -> None:
+    """Raise unless the arrays have one shape, so that `(n, 1)` never broadcasts against `(n,)`."""
+    if len({array.shape for array in arrays.values()}) > 1:
+        shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
+        raise ValueError(f"shapes must match; got {shapes}")
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether any leaf is being traced, so that its value is unknown."""
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(values))
+
+
+def require(ok: AnyArray | np.bool_ | bool, message: str) -> Array | bool:
+    """Raise, naming the first bad rows, if `ok` is known to be false anywhere.
+
+    Returns:
+        True, or a traced flag for `nan_unless`. Combine flags with `&`.
+    """
+    if isinstance(ok, Tracer):
+        return jnp.all(ok)
+    known = np.asarray(ok)
+    if known.all():
+        return True
+    if known.ndim == 0:
+        raise ValueError(message)
+    rows = np.flatnonzero(~known.reshape(len(known), -1).all(axis=1))
+    more = f" and {len(rows) - 5} more" if len(rows) > 5 else ""
+    raise ValueError(f"{message}; see row {', '.join(map(str, rows[:5]))}{more}")
+
+
+def require_finite(values: AnyArray, name: str) -> Array | bool:
+    """`require` that there is no NaN or infinity."""
+    return require(values.__array_namespace__().isfinite(values), f"{name} must be finite")
+
+
+def require_codes(codes: AnyArray, name: str, count: int) -> Array | bool:
+    """`require` whole numbers in `range(count)`: JAX would clamp others without complaint."""
+    ok = (codes >= 0) & (codes < count)
+    if jnp.issubdtype(codes.dtype, jnp.floating):
+        ok &= codes == codes.round()
+    return require(ok, f"{name} must be whole numbers from 0 to {count - 1}")
+
+
+def nan_unless[T](ok: Array | bool, result: T) -> T:
+    """Replace the float leaves of `result` by NaN where the traced flag `ok` is false."""
+    if ok is True:
+        return result
+
+    def mask(leaf: Array) -> Array:
+        is_float = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+        return jnp.where(ok, leaf, jnp.nan) if is_float else leaf
+
+    masked: T = jax.tree.map(mask, result)
+    return masked
+
+
+def padded_size(size: int, minimum: int = 8) -> int:
+    """Round up to a power of two or 1.5 times one, so that growing data rarely recompile."""
+    power = 1 << (max(size, minimum) - 1).bit_length()
+    return power * 3 // 4 if max(size, minimum) <= power * 3 // 4 else power

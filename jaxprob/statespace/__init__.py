@@ -1,0 +1,1 @@
+"""Hidden-state models of many series at once."""

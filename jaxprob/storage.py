@@ -1,0 +1,95 @@
+"""Save and load whatever is fitted: an `.npz` of arrays with a JSON manifest, and no pickle."""
+
+import json
+import zipfile
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+import jaxprob
+from jaxprob._files import PathLike, atomic_write
+from jaxprob._record import Record
+
+FORMAT_VERSION = 1
+
+
+def save(path: PathLike, value: Any) -> None:
+    """Write a result, or any nest of results, arrays, containers and plain values, atomically.
+
+    Raises:
+        TypeError: If `value` holds something else, such as a function.
+    """
+    arrays: dict[str, Any] = {}
+    manifest = {"format": "jaxprob", "version": FORMAT_VERSION, "value": _encode(value, arrays)}
+    with atomic_write(path) as file:
+        np.savez(file, allow_pickle=False, manifest=json.dumps(manifest).encode(), **arrays)
+
+
+def load(path: PathLike) -> Any:
+    """Read what `save` wrote. Arrays come back as the kind they were, NumPy or JAX.
+
+    Raises:
+        ValueError: If the file is damaged, is not ours, or comes from a newer release.
+    """
+    try:
+        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            arrays = dict(archive)
+        manifest = json.loads(arrays["manifest"].item())
+        if manifest["version"] <= FORMAT_VERSION:
+            return _decode(manifest["value"], arrays)
+    except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged or was not saved by jaxprob ({error})") from None
+    raise ValueError(
+        f"{path} has format version {manifest['version']}, and this release reads up to "
+        f"{FORMAT_VERSION}; upgrade jaxprob"
+    )
+
+
+def _encode(value: Any, arrays: dict[str, NDArray[Any]]) -> Any:
+    match value:
+        case jax.Array() if jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key):
+            data = _encode(jax.random.key_data(value), arrays)
+            return {"key": data, "impl": str(jax.random.key_impl(value))}
+        case jax.Array() | np.ndarray() | np.generic():
+            name = f"array{len(arrays)}"
+            arrays[name] = np.asarray(value)
+            if arrays[name].dtype.kind in "OV":
+                raise TypeError(f"cannot save an array of dtype {value.dtype}")
+            return {"jax" if isinstance(value, jax.Array) else "numpy": name}
+        case None | bool() | int() | float() | str():
+            return value
+        case Record() if value.kind in Record.kinds:
+            fields = {name: _encode(field, arrays) for name, field in vars(value).items()}
+            return {"record": value.kind, "fields": fields}
+        case dict():
+            return {"dict": [[_encode(k, arrays), _encode(v, arrays)] for k, v in value.items()]}
+        case list():
+            return [_encode(item, arrays) for item in value]
+        case tuple() if type(value) is tuple:
+            return {"tuple": _encode(list(value), arrays)}
+    raise TypeError(f"cannot save a {type(value).__name__}")
+
+
+def _decode(node: Any, arrays: dict[str, NDArray[Any]]) -> Any:
+    match node:
+        case {"key": data, "impl": impl}:
+            return jax.random.wrap_key_data(_decode(data, arrays), impl=impl)
+        case {"jax": name}:
+            return jax.numpy.asarray(arrays[name])
+        case {"numpy": name}:
+            return arrays[name][()]
+        case {"record": kind, "fields": fields}:
+            if (module := kind.partition(".")[0]) in jaxprob.__all__:
+                import_module(f"jaxprob.{module}")
+            return Record.kinds[kind](**{k: _decode(v, arrays) for k, v in fields.items()})
+        case {"dict": pairs}:
+            return dict(_decode(pairs, arrays))
+        case {"tuple": items}:
+            return tuple(_decode(items, arrays))
+        case list():
+            return [_decode(item, arrays) for item in node]
+    return node
