@@ -1,0 +1,50 @@
+"""Sample weights. They are relative: scaling them changes nothing, and zero drops a row."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced, require
+
+
+def on_host(values: AnyArray) -> AnyArray:
+    """View known values as NumPy, where checking them compiles nothing."""
+    return values if is_traced(values) else np.asarray(values)
+
+
+def check_weights(weights: ArrayLike | None, count: int) -> tuple[AnyArray | None, Array | bool]:
+    """Return weights for `count` rows, scaled to a largest of 1, and whether they are valid."""
+    if count == 0:
+        raise ValueError("there are no rows")
+    if weights is None:
+        return None, True
+    w = on_host(as_floats(weights, "weights"))
+    if w.shape != (count,):
+        raise ValueError(f"weights must have shape ({count},), one for each row; got {w.shape}")
+    ok = require((w >= 0) & (w < np.inf), "weights must be finite and not negative")
+    ok &= require(w.max() > 0, "weights must not all be zero")
+    return w / w.max(), ok
+
+
+def or_ones(weights: AnyArray | None, like: AnyArray) -> Array:
+    """One weight for each row of `like`, in its dtype."""
+    dtype = jnp.result_type(like)
+    return jnp.ones(len(like), dtype) if weights is None else jnp.asarray(weights, dtype)
+
+
+def as_counts(weights: Array) -> Array:
+    """Scale weights to sum to Kish's effective number of rows, which sets what they can tell."""
+    return weights * ratio(weights.sum(), jnp.square(weights).sum())
+
+
+@jax.jit
+def weighted_mean(values: AnyArray, weights: AnyArray | None) -> Array:
+    """The mean of `(n,)` values, in which a row of weight zero counts for nothing, even if inf."""
+    w = or_ones(weights, values)
+    return (w * jnp.where(w > 0, values, 0)).sum() / w.sum()
+
+
+def ratio(top: Array, bottom: Array) -> Array:
+    """Divide, giving zero and a finite gradient where `bottom` is not positive."""
+    return jnp.where(bottom > 0, top / jnp.where(bottom > 0, bottom, 1), 0)

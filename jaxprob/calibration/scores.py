@@ -1,0 +1,99 @@
+"""Proper scores of probabilities: lower is better, and honesty scores best.
+
+Every function takes `probs`, either `(n,)` for an event or `(n, k)` for classes, `(n,)` `labels`
+(0 or 1, or column numbers) and optional `(n,)` relative `weights`.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob._arrays import AnyArray, ArrayLike, is_traced, nan_unless
+from jaxprob._weights import on_host, weighted_mean
+from jaxprob.calibration._blocks import by_blocks, on_device
+from jaxprob.calibration._forecasts import Forecasts, check_forecasts
+
+
+def log_loss(
+    probs: ArrayLike,
+    labels: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    floor: float = 0.0,
+    per_row: bool = False,
+) -> Array:
+    """The mean negative log probability of what happened, in nats.
+
+    Args:
+        probs: `(n,)` probabilities of the event, or `(n, k)` of each class.
+        labels: `(n,)` outcomes, 0 or 1, or column numbers.
+        weights: `(n,)` relative weights.
+        floor: Static. Smaller probabilities count as this. By default a zero on what happened
+            gives an infinite loss.
+        per_row: Static. Return the `(n,)` losses, unweighted, such as for a bootstrap.
+
+    Examples:
+        >>> print(f"{log_loss([0.9, 0.2], [1, 0]):.4f}")
+        0.1643
+    """
+    if not 0 <= floor < 1:
+        raise ValueError(f"floor must be in [0, 1); got {floor}")
+    forecasts = check_forecasts(probs, labels, weights)
+    p, y, w = forecasts.probs, forecasts.labels, forecasts.events.weights
+    # Logs of host data are taken there: float32 would round 1e-60 to 0, and 1 - 1e-10 to 1.
+    xp = jnp if is_traced(p, y, w) else np
+    happened = y == 1
+    if p.ndim == 2:
+        p, happened = xp.take_along_axis(on_host(p), y[:, None], axis=1)[:, 0].clip(0, 1), y >= 0
+    if w is not None and not per_row:
+        p = xp.where(w > 0, p, 0.5)  # Keeps the gradient finite at a dropped zero.
+    with np.errstate(divide="ignore"):
+        losses = -xp.log(xp.where(happened, p, 1)) - xp.log1p(-xp.where(happened, 0, p))
+    if floor:
+        losses = xp.minimum(losses, -float(np.log(floor)))
+    return _report(losses, forecasts, per_row)
+
+
+def brier_score(
+    probs: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = None, per_row: bool = False
+) -> Array:
+    """The mean squared error of probabilities: of the event, or summed over classes.
+
+    An event given as two columns therefore scores twice what it does as one. Arguments are as for
+    `log_loss`.
+
+    Examples:
+        >>> print(f"{brier_score([0.9, 0.2], [1, 0]):.3f}")
+        0.025
+    """
+    forecasts = check_forecasts(probs, labels, weights)
+    return _report(
+        _squared_errors(on_device(forecasts.probs), forecasts.labels), forecasts, per_row
+    )
+
+
+def accuracy(
+    probs: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = None, per_row: bool = False
+) -> Array:
+    """The share of rows whose likeliest class is right. Ties go to the first, so 0.5 predicts 0.
+
+    Arguments are as for `log_loss`.
+    """
+    forecasts = check_forecasts(probs, labels, weights)
+    p, outcomes, _ = forecasts.events
+    correct = outcomes if forecasts.probs.ndim == 2 else (p > 0.5) == outcomes
+    return _report(correct.astype(p.dtype), forecasts, per_row)
+
+
+@jax.jit
+def _squared_errors(probs: Array, labels: Array) -> Array:
+    def summed(rows: Array, label: Array) -> Array:
+        return jnp.square(rows - jax.nn.one_hot(label, rows.shape[1], dtype=rows.dtype)).sum(axis=1)
+
+    return jnp.square(probs - labels) if probs.ndim == 1 else by_blocks(summed, probs, labels)
+
+
+def _report(scores: AnyArray, forecasts: Forecasts, per_row: bool) -> Array:
+    result = jnp.asarray(scores) if per_row else weighted_mean(scores, forecasts.events.weights)
+    return nan_unless(forecasts.ok, result)
