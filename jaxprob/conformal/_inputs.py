@@ -58,7 +58,7 @@ class Rows:
         array = self._align(as_floats(values, name, ndim=self._ranks), name, blank=1.0)
         if finite:
             self.ok &= require_finite(array, name)
-        else:
+        elif not isinstance(array, np.ndarray) or np.isnan(array.min(initial=0)):
             self.require(array == array, f"{name} must not be NaN")
         return array
 
@@ -91,7 +91,7 @@ class Rows:
                 raise ValueError(f"{name} must have at least 2 classes; got shape {probs.shape}")
             probs = self.table(probs, name, blank=1 / probs.shape[-1])
         # The slack admits probabilities that were rounded, or computed in half precision.
-        valid = (probs.min(axis=-1) >= -1e-4) & (abs(probs.sum(axis=-1) - 1) <= 0.05)
+        valid = (probs.min(axis=-1) >= -1e-3) & (abs(probs.sum(axis=-1) - 1) <= 0.05)
         self.require(valid, f"{name} must be probabilities that sum to 1, not logits or NaN")
         return probs
 
@@ -100,18 +100,20 @@ class Rows:
         column = self._align(_as_labels(values), name, blank=None)
         if column.ndim not in self._ranks:
             raise ValueError(f"{name} must have 1 dimension; got shape {column.shape}")
-        if is_traced(column):
+        codes: AnyArray
+        if column.dtype.kind == "i" and names == tuple(range(len(names))):
+            codes = column
+        elif is_traced(column):
             known = as_array(names, f"the possible {name}, under a JAX transformation,")
             matches = jnp.asarray(column)[..., None] == known
-            codes: Any = (matches * jnp.arange(1, len(names) + 1)).sum(axis=-1) - 1
+            codes = (matches * jnp.arange(1, len(names) + 1)).sum(axis=-1) - 1
         else:
             position = {label: code for code, label in enumerate(names)}
-            seen = np.unique(column)
-            lookup = np.array([position.get(label, -1) for label in seen.tolist()], np.int32)
-            codes = lookup[np.searchsorted(seen, column)]
-        codes = self._align(codes, name, blank=0)
-        self.require(codes >= 0, f"{name} must be among {brief(names)}")
-        return codes  # type: ignore[no-any-return]
+            seen, places = np.unique(column, return_inverse=True)
+            codes = np.array([position.get(label, -1) for label in seen.tolist()], np.int32)[places]
+        codes = self.blank(codes, 0)
+        self.require((codes >= 0) & (codes < len(names)), f"{name} must be among {brief(names)}")
+        return codes.astype(np.int32)
 
     def groups(
         self, values: Any, num_groups: int | None, name: str = "groups"
@@ -126,7 +128,7 @@ class Rows:
             raise ValueError(f"under jit or vmap, give num_{name}, and {name} as codes from 0")
         else:
             kept = column if self.mask is None or is_traced(self.mask) else column[self.mask]
-            names = tuple(label for label in np.unique(kept).tolist() if label == label)
+            names = _distinct(kept)
         if not names:
             raise ValueError("there must be at least one group")
         return self.codes(column, name, names), names
@@ -163,12 +165,21 @@ def brief(names: Sequence[Hashable]) -> str:
     return ", ".join(map(repr, names[:5])) + more
 
 
+def _distinct(column: AnyArray) -> Names:
+    """The sorted values of a known column, NaN left out."""
+    if column.dtype.kind == "i" and column.size and 0 <= column.min() <= column.max() < 2**16:
+        return tuple(np.flatnonzero(np.bincount(column)).tolist())  # Quicker than sorting.
+    return tuple(label for label in np.unique(column).tolist() if label == label)
+
+
 def _as_labels(values: Any) -> AnyArray:
     if is_traced(values):
         return jnp.asarray(values)
     column = np.asarray(values)
     if column.dtype == object:
         items = column.ravel().tolist()
-        require(np.array([item is not None and item == item for item in items]), "missing label")
+        # NaN is unequal to itself, and pandas' NA is neither equal nor unequal.
+        present = [item is not None and str(item == item) == "True" for item in items]
+        require(np.array(present, bool), "missing label")
         column = np.array(items).reshape(column.shape)
     return column.astype(str) if column.dtype.kind in "OM" else column

@@ -64,6 +64,19 @@ def each_row[T](function: Callable[..., T], *columns: Any) -> T:
     return (jax.vmap(function, out_axes=-1) if columns[0].ndim else function)(*columns)
 
 
+def split_for_sharing(values: AnyArray) -> tuple[AnyArray, AnyArray | None]:
+    """Split a long host vector into a view that XLA reads in place, and 16 values left over.
+
+    XLA copies a buffer that does not start at a multiple of 64 bytes, which takes longer than
+    finding a quantile in it.
+    """
+    if not isinstance(values, np.ndarray) or is_small(values[16:]):
+        return values, None
+    start = -values.ctypes.data % 64 // values.itemsize
+    stop = start + len(values) - 16
+    return values[start:stop], np.concatenate([values[:start], values[stop:]])
+
+
 def _is_host_float64(array: Any) -> bool:
     return isinstance(array, np.ndarray | np.generic) and array.dtype == np.float64
 

@@ -1,6 +1,6 @@
 """Order statistics by counting. On CPU, XLA's sort is a hundred times slower."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 _GUESSES = 16
-_SLICES = 32
+_SLICES = 16
 
 
 def first_true(holds: Callable[[Array], Array], low: Array, high: Array, steps: int) -> Array:
@@ -31,22 +31,21 @@ def least_float(holds: Callable[[Array], Array], dtype: Any) -> Array:
     return _from_key(key, dtype)
 
 
-def select(values: Array, rank: Array) -> Array:
-    """The `rank`-th smallest of `(n,)` values, from 1. Infinite beyond either end."""
-    size, known = len(values), lax.stop_gradient(values)
-    target = jnp.clip(rank, 1, size)
+def select(parts: Sequence[Array], rank: Array) -> Array:
+    """The `rank`-th smallest value in some vectors, longest first. Infinite beyond the last."""
+    size, dtype = sum(map(len, parts)), parts[0].dtype
+    known, target = lax.stop_gradient(parts), jnp.minimum(rank, size)
     if size < 2048:
-        edge = least_float(lambda probe: _count(known, probe) >= target, values.dtype)
-        chosen = jnp.max(values, where=known <= edge, initial=-jnp.inf)
+        edge = least_float(lambda probe: _count(known, probe) >= target, dtype)
+        above: Array | bool = False
     else:
         found = _search(known, target)
-        low, high = _from_key(found.low, values.dtype), _from_key(found.high, values.dtype)
-        chosen = lax.cond(
-            found.count == target - 1,
-            lambda: _fold(values, lambda x: jnp.where(x > low, x, jnp.inf), jnp.minimum),
-            lambda: _fold(values, lambda x: jnp.where(x <= high, x, -jnp.inf), jnp.maximum),
-        )
-    return jnp.where(rank > size, jnp.inf, jnp.where(rank < 1, -jnp.inf, chosen))
+        above = found.count == target - 1
+        edge = _from_key(jnp.where(above, found.low, found.high), dtype)
+    # The answer is the nearest value on one side of the edge. Picking it out gives a gradient.
+    sign = jnp.where(above, -1, 1).astype(dtype)
+    pieces = _fold(parts, lambda x: jnp.where((x > edge) == above, sign * x, -jnp.inf), _larger)
+    return jnp.where(rank > size, jnp.inf, sign * reduce(_larger, map(jnp.max, pieces)))
 
 
 class _Search(NamedTuple):
@@ -55,53 +54,66 @@ class _Search(NamedTuple):
     probe: Array  # The last value tried, and how many are at or below it.
     count: Array
     spacing: Array  # The estimated gap between neighbouring values near the answer.
+    stalled: Array  # Whether the last probe passed no value, as happens between ties.
     step: Array
 
 
-def _search(values: Array, rank: Array) -> _Search:
+def _search(parts: Sequence[Array], rank: Array) -> _Search:
     """Bracket the answer by secant steps from a sample's estimate; bisect where they stray."""
-    stride = max(64, len(values) // 512) | 1
+    values = parts[0]
+    stride = max(64, len(values) // 256) | 1
     sample = jnp.sort(values[::stride])
     reach = max(1, len(sample) // 64)
     places = jnp.clip(rank // stride + jnp.array([-reach, 0, reach]), 0, len(sample) - 1)
-    below, start, above = sample[places]
+    (below, start, above), keys = sample[places], _to_key(sample)
 
     def unfinished(search: _Search) -> Array:
         adjacent = (search.count == rank) | (search.count == rank - 1)
         return ~adjacent & (search.high - search.low > 1)
 
     def narrow(search: _Search) -> _Search:
-        low, high, last_probe, last_count, spacing, step = search
+        low, high, last_probe, last_count, spacing, stalled, step = search
         shortfall = jnp.where(step > 0, rank - last_count - 0.5, 0).astype(values.dtype)
         guess = _to_key(last_probe + spacing * shortfall)
+        # Values with many ties are in the sample, so its next one is tried after a stall.
+        side = jnp.sum(keys <= jnp.where(last_count < rank, low, high)) - (last_count >= rank)
+        sampled = keys[jnp.clip(side, 0, len(keys) - 1)]
+        guess = jnp.where(stalled & (sampled > low) & (sampled <= high), sampled, guess)
         trusted = (guess >= low) & (guess <= high) & (step < _GUESSES)
         key = jnp.clip(jnp.where(trusted, guess, low + (high - low) // 2), low + 1, high - 1)
         probe = _from_key(key, values.dtype)
-        count = _count(values, probe)
+        count = _count(parts, probe)
         moved = jnp.where(step > 0, count - last_count, 1)
         spacing = jnp.where(abs(moved) >= 16, (probe - last_probe) / moved, spacing)
         low, high = jnp.where(count < rank, key, low), jnp.where(count < rank, high, key)
-        return _Search(low, high, probe, count, spacing * (1 + (moved == 0)), step + 1)
+        return _Search(low, high, probe, count, spacing * (1 + (moved == 0)), moved == 0, step + 1)
 
     low, high = _to_key(jnp.array([-jnp.inf, jnp.inf], values.dtype))
     spacing = (above - below) / ((places[2] - places[0]) * stride)
-    first = _Search(low - 1, high, start, jnp.int32(-1), spacing, jnp.int32(0))
+    first = _Search(low - 1, high, start, jnp.int32(-1), spacing, jnp.array(False), jnp.int32(0))
     return lax.while_loop(unfinished, narrow, first)
 
 
-def _count(values: Array, probe: Array) -> Array:
-    return _fold(values, lambda x: (x <= probe).astype(jnp.int32), jnp.add).astype(jnp.int32)
+def _count(parts: Sequence[Array], probe: Array) -> Array:
+    pieces = _fold(parts, lambda x: (x <= probe).astype(jnp.int32), jnp.add)
+    return reduce(jnp.add, (piece.sum(dtype=jnp.int32) for piece in pieces))
 
 
-def _fold(values: Array, term: Callable[[Array], Array], combine: Any) -> Array:
-    """Reduce `term(values)`. Combining slices first is four times faster on CPU."""
-    width = len(values) // _SLICES
-    if width < 64:
-        return jnp.asarray(combine.reduce(term(values)))
-    slices = (term(values[i * width : (i + 1) * width]) for i in range(_SLICES))
-    total: Array = combine.reduce(reduce(combine, slices))
-    rest = values[_SLICES * width :]
-    return combine(total, combine.reduce(term(rest))) if len(rest) else total
+def _fold(
+    parts: Sequence[Array], term: Callable[[Array], Array], combine: Callable[[Array, Array], Array]
+) -> list[Array]:
+    """Shorten `term` of all values by combining slices: a reduction is then 4 times as fast."""
+    longest, width = parts[0], len(parts[0]) // _SLICES
+    if width > 4096:
+        width -= width % 64  # XLA vectorises only a loop that its threads can share evenly.
+    folded = reduce(combine, (term(longest[i * width : (i + 1) * width]) for i in range(_SLICES)))
+    pieces = [folded, *map(term, [longest[_SLICES * width :], *parts[1:]])]
+    return [piece for piece in pieces if len(piece)]
+
+
+def _larger(first: Array, second: Array) -> Array:
+    """A maximum that spends no time on NaN."""
+    return jnp.where(first > second, first, second)
 
 
 def _to_key(value: Array) -> Array:

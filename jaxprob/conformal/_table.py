@@ -33,6 +33,10 @@ class ScoreTable(Record):
         """The weight of a group's scores at and after a place."""
         return self.tail[place] - self.tail[self.starts[group + 1]]
 
+    def relative(self, weight: Array) -> Array:
+        """A test point's weight in multiples of `unit`, kept finite however much it dominates."""
+        return jnp.minimum(weight / self.unit, 1e30)
+
     def score_at(self, group: Array | int, place: Array) -> Array:
         """The score at a place, or infinity past the group's end."""
         return jnp.where(place < self.starts[group + 1], self.scores[place], jnp.inf)

@@ -75,7 +75,7 @@ def fit_cv_plus(
         raise ValueError("there are no calibration points")
     codes, names = rows.groups(folds, num_folds, "folds")
     warn_if_too_few(len(truth), rate, rows.mask)
-    residuals: AnyArray = band_scores(centre, centre, truth, None, sides="symmetric")[0]
+    residuals: AnyArray = band_scores(centre, None, truth, None, sides="symmetric")[0]
     residuals = rows.blank(residuals, jnp.inf)
     count = len(truth) if rows.mask is None else rows.mask.sum()
     fitted = CrossIntervals(residuals, codes, rank(count, rate), len(names or truth))
@@ -99,7 +99,7 @@ def _bounds(predictions: Array, *, fitted: CrossIntervals) -> tuple[Array, Array
         centres = row if fitted.folds is None else row[fitted.folds]
         # Selecting among the negated lower ends gives the lower bound the same rank.
         ends = jnp.stack([fitted.residuals - centres, fitted.residuals + centres])
-        pick = jnp.vectorize(select, signature="(n),()->()")
+        pick = jnp.vectorize(lambda values, rank: select([values], rank), signature="(n),()->()")
         lower, upper = lax.map(lambda values: pick(values, fitted.rank), ends)
         return jnp.minimum(-lower, upper), upper
 

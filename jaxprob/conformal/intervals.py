@@ -42,7 +42,7 @@ class Intervals(Record):
         """
         rows = Rows(single=True)
         centre = rows.floats(predictions, "predictions")
-        return _predict(self, rows, centre, centre, scale, groups, weights)
+        return _predict(self, rows, centre, None, scale, groups, weights)
 
 
 class QuantileIntervals(Record):
@@ -103,7 +103,7 @@ def fit_intervals(
     """
     rows = Rows(mask)
     centre = rows.floats(predictions, "predictions")
-    return _fit(rows, centre, centre, targets, alpha, scale, sides, groups, num_groups, weights)
+    return _fit(rows, centre, None, targets, alpha, scale, sides, groups, num_groups, weights)
 
 
 def fit_quantile_intervals(
@@ -134,7 +134,7 @@ def fit_quantile_intervals(
 def _fit(
     rows: Rows,
     lower: AnyArray,
-    upper: AnyArray,
+    upper: AnyArray | None,
     targets: ArrayLike,
     alpha: ArrayLike,
     scale: ArrayLike | None,
@@ -161,7 +161,7 @@ def _predict(
     fitted: Intervals,
     rows: Rows,
     lower: AnyArray,
-    upper: AnyArray,
+    upper: AnyArray | None,
     scale: ArrayLike | None,
     groups: ArrayLike | None,
     weights: ArrayLike | None,
@@ -177,9 +177,10 @@ def _predict(
 
 @kernel("sides", row_axis=-1)
 def band_scores(
-    lower: Array, upper: Array, targets: Array, scale: Array | None, *, sides: Sides
+    lower: Array, upper: Array | None, targets: Array, scale: Array | None, *, sides: Sides
 ) -> list[Array]:
     """The margin that each target needs to be inside the band: one array a calibrated side."""
+    lower, upper = _ordered(lower, upper)
     unit = jnp.ones((), targets.dtype) if scale is None else scale
 
     def beyond(edge: Array, value: Array) -> Array:
@@ -188,8 +189,7 @@ def band_scores(
         short = edge + margin * unit < value if scale is None else True
         return jnp.where(short, margin + 2 * jnp.finfo(margin.dtype).eps * abs(margin), margin)
 
-    below = beyond(-jnp.minimum(lower, upper), -targets)
-    above = beyond(jnp.maximum(lower, upper), targets)
+    below, above = beyond(-lower, -targets), beyond(upper, targets)
     by_side = {"asymmetric": [below, above], "lower": [below], "upper": [above]}
     return by_side.get(sides, [jnp.maximum(below, above)])
 
@@ -197,14 +197,21 @@ def band_scores(
 @kernel(row_axis=-1)
 def _bounds(*columns: Array | None, fitted: Intervals) -> tuple[Array, Array]:
     def one(
-        lower: Array, upper: Array, scale: Array | None, code: Array | None, weight: Array | None
+        lower: Array, upper: Array | None, scale: Array | None, code: Array | None, weight: Array | None
     ) -> tuple[Array, Array]:
         below, above = (
             jnp.inf if side is None else side.at(code, weight) * (1 if scale is None else scale)
             for side in (fitted.below, fitted.above)
         )
-        low, high = jnp.minimum(lower, upper) - below, jnp.maximum(lower, upper) + above
-        middle = lower / 2 + upper / 2
+        lower, upper = _ordered(lower, upper)
+        low, high, middle = lower - below, upper + above, lower / 2 + upper / 2
         return jnp.where(low > high, middle, low), jnp.where(low > high, middle, high)
 
     return each_row(one, *columns)
+
+
+def _ordered(lower: Array, upper: Array | None) -> tuple[Array, Array]:
+    """A band's ends in order. A point prediction has no `upper`."""
+    if upper is None:
+        return lower, lower
+    return jnp.minimum(lower, upper), jnp.maximum(lower, upper)

@@ -104,7 +104,7 @@ def fit_lifetime_bounds(
 
 @kernel(row_axis=-1)
 def _scores(lives: Array, ages: Array, *, horizon: Array) -> Array:
-    (shortfall,) = band_scores(lives, lives, ages, lives, sides="lower")
+    (shortfall,) = band_scores(lives, None, ages, lives, sides="lower")
     # A unit that reaches the horizon outlasts every bound.
     return jnp.where(ages >= horizon, -jnp.inf, shortfall)
 

@@ -70,7 +70,7 @@ def _p_values(
     key: Array | None,
 ) -> Array:
     def one(score: Array, code: Array | None, weight: Array | None, share: Array | None) -> Array:
-        group, own = 0 if code is None else code, 1 if weight is None else weight / table.unit
+        group, own = 0 if code is None else code, 1 if weight is None else table.relative(weight)
         mass = own + table.weight_from(group, table.find(group, lambda i: table.scores[i] >= score))
         if share is not None:
             higher = table.weight_from(group, table.find(group, lambda i: table.scores[i] > score))

@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array, lax
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, nan_unless, require_finite
-from jaxprob._optimize import minimize
 from jaxprob._record import Record
 from jaxprob.conformal._inputs import Rows, class_names
 
@@ -160,6 +159,8 @@ def _weights(standard: Array, coefficients: Array, intercept: Array) -> Array:
 def _discriminate(
     standard: Array, ridge: float, size: int, degree: int
 ) -> tuple[Array, Array, Array]:
+    from jaxprob._optimize import minimize  # Loads Optax, which nothing else here needs.
+
     sign = jnp.where(jnp.arange(len(standard)) < size, -1, 1)
     # Powers of rare binary features are huge; in their own units the search is well scaled.
     units = jnp.stack([(standard ** (2 * i + 2)).mean(axis=0) for i in range(degree)])

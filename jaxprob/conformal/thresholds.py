@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxprob._arrays import AnyArray, ArrayLike, is_traced, nan_unless
 from jaxprob._record import Record, static
 from jaxprob.conformal._inputs import Names, Rows, brief
-from jaxprob.conformal._kernel import each_row, is_small, kernel
+from jaxprob.conformal._kernel import each_row, is_small, kernel, split_for_sharing
 from jaxprob.conformal._rank import Alpha, parse_alpha, points_needed, rank
 from jaxprob.conformal._select import select
 from jaxprob.conformal._table import ScoreTable, tabulate
@@ -56,7 +56,7 @@ class Threshold(Record):
         assert self.table is not None
         assert weight is not None
         table, group = self.table, 0 if code is None else code
-        own = weight / table.unit
+        own = table.relative(weight)
         total = table.weight_from(group, table.starts[group]) + own
 
         def one(alpha: Array) -> Array:
@@ -146,7 +146,10 @@ def calibrate(
     if weights is None:
         warn_if_too_few(len(scores), alpha, rows.mask, codes, names, noun)
     mask = rows.kept(len(scores)) if is_small(scores) else rows.mask
-    threshold = _calibrate(scores, mask, codes, weights, alpha=alpha, size=len(names or [0]))
+    plain = mask is None and codes is None and weights is None
+    scores, rest = split_for_sharing(scores) if plain else (scores, None)
+    size = len(names or [0])
+    threshold = _calibrate(scores, mask, codes, weights, rest=rest, alpha=alpha, size=size)
     return nan_unless(rows.ok, threshold.replace(groups=names))
 
 
@@ -194,6 +197,7 @@ def _calibrate(
     codes: Array | None,
     weights: Array | None,
     *,
+    rest: Array | None,
     alpha: Alpha,
     size: int,
 ) -> Threshold:
@@ -203,8 +207,9 @@ def _calibrate(
 
     def among(members: Array | None, alpha: Alpha) -> Array:
         if members is None:
-            return select(scores, rank(len(scores), alpha))
-        return select(jnp.where(members, scores, jnp.inf), rank(members.sum(), alpha))
+            parts = [scores] if rest is None else [scores, rest]
+            return select(parts, rank(sum(map(len, parts)), alpha))
+        return select([jnp.where(members, scores, jnp.inf)], rank(members.sum(), alpha))
 
     def one(alpha: Alpha) -> Array:
         if codes is None:
