@@ -1,11 +1,14 @@
-"""Sample weights. They are relative: scaling them changes nothing, and zero drops a row."""
+"""Sample weights, and sums that stay accurate in float32.
+
+Weights are relative: scaling them changes nothing, and zero drops a row.
+"""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced, require
+from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced, nan_unless, require
 
 
 def on_host(values: AnyArray) -> AnyArray:
@@ -43,6 +46,23 @@ def weighted_mean(values: AnyArray, weights: AnyArray | None) -> Array:
     """The mean of `(n,)` values, in which a row of weight zero counts for nothing, even if inf."""
     w = or_ones(weights, values)
     return (w * jnp.where(w > 0, values, 0)).sum() / w.sum()
+
+
+def reduce_rows(
+    scores: AnyArray, weights: ArrayLike | None, per_row: bool, ok: Array | bool
+) -> Array:
+    """Return `(n,)` scores as they are or as their weighted mean, and as NaN unless `ok`."""
+    w, weights_ok = check_weights(weights, len(scores))
+    return nan_unless(ok & weights_ok, jnp.asarray(scores) if per_row else weighted_mean(scores, w))
+
+
+def bin_sums(values: Array, bins: Array, num_bins: int) -> Array:
+    """Sum `(n,)` values by bin. One running total would drift by 5% over five million rows."""
+    size = max(128, num_bins)
+    num_blocks = -(-len(values) // size)
+    cells = jnp.arange(len(values)) // size + bins * num_blocks
+    partial = jax.ops.segment_sum(values, cells, num_bins * num_blocks)
+    return partial.reshape(num_bins, num_blocks).sum(axis=1)
 
 
 def ratio(top: Array, bottom: Array) -> Array:

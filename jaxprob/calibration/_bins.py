@@ -8,8 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, require
-from jaxprob._weights import on_host, or_ones, ratio
-from jaxprob.calibration._blocks import bin_sums
+from jaxprob._weights import bin_sums, on_host, or_ones, ratio
 from jaxprob.calibration._forecasts import Events
 
 type Bins = Literal["width", "mass"] | ArrayLike
@@ -62,7 +61,7 @@ def _quantile_edges(probs: AnyArray, weights: AnyArray | None, shares: AnyArray)
 
 
 def bin_of(probs: Array, edges: Array) -> Array:
-    """The bin of each probability. Edges are rounded as the probabilities were, so 0.4 is on one."""
+    """The bin of each probability. Edges are rounded as the values were, so 0.4 is on one."""
     return jnp.searchsorted(edges[1:-1].astype(probs.dtype), probs, method="scan_unrolled")
 
 

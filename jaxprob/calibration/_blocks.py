@@ -1,4 +1,4 @@
-"""Passes over large arrays that stay in cache, and sums that stay accurate in float32."""
+"""Passes over large arrays that stay in cache."""
 
 from collections.abc import Callable
 from typing import Any
@@ -50,12 +50,3 @@ def by_blocks[T](summarise: Callable[..., T], table: Array, *columns: Array) -> 
     empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(summarise, table, *columns))
     results: T = jax.lax.fori_loop(0, num_blocks, fill, empty)
     return results
-
-
-def bin_sums(values: Array, bins: Array, num_bins: int) -> Array:
-    """Sum `(n,)` values by bin. One running total a bin would drift by 5% over five million rows."""
-    size = max(128, num_bins)
-    num_blocks = -(-len(values) // size)
-    cells = jnp.arange(len(values)) // size + bins * num_blocks
-    partial = jax.ops.segment_sum(values, cells, num_bins * num_blocks)
-    return partial.reshape(num_bins, num_blocks).sum(axis=1)

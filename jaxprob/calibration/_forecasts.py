@@ -9,10 +9,11 @@ from jax import Array
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_array, as_floats, require, require_codes
 from jaxprob._weights import check_weights, on_host
-from jaxprob.calibration._blocks import by_blocks, on_device
+from jaxprob.calibration._blocks import on_device
 
 # Room for probabilities that were rounded, or computed in half precision.
 _VALUE_SLACK, _SUM_SLACK = 1e-3, 0.015
+_ONE = 2**28
 _NOT_LOGITS = "not NaN or logits (apply a softmax or sigmoid to those)"
 
 
@@ -62,7 +63,7 @@ def check_labels(labels: ArrayLike, scores: AnyArray, name: str) -> tuple[AnyArr
 def require_probs(probs: AnyArray) -> Array | bool:
     """`require` that `(n,)` or `(n, k)` values are probabilities, up to rounding."""
     if probs.ndim == 2:
-        return _require_rows(_rows_valid(probs, probs.max(axis=1)))
+        return _require_rows(_top_label(on_device(probs), np.zeros(len(probs), np.int32))[2])
     in_range = (probs >= -_VALUE_SLACK) & (probs <= 1 + _VALUE_SLACK)
     return require(in_range, f"probs must be in [0, 1], {_NOT_LOGITS}")
 
@@ -71,27 +72,39 @@ def _require_rows(valid: AnyArray) -> Array | bool:
     return require(valid, f"probs must be in [0, 1] and sum to 1 in each row, {_NOT_LOGITS}")
 
 
-def _rows_valid(probs: AnyArray, top: AnyArray) -> AnyArray:
-    in_range = (probs.min(axis=1) >= -_VALUE_SLACK) & (top <= 1 + _VALUE_SLACK)
-    return in_range & (abs(probs.sum(axis=1) - 1) <= _SUM_SLACK)
-
-
 @jax.jit
-def _top_label(probs: Array, labels: Array) -> tuple[Array, Array, AnyArray]:
-    """The top probability, whether `argmax` is the label, and whether the row is valid."""
+def _top_label(probs: Array, labels: Array) -> tuple[Array, Array, Array]:
+    """The top probability, whether `argmax` is the label, and whether the row is valid.
 
-    def summarise(rows: Array, label: Array) -> tuple[Array, Array, AnyArray]:
-        # On CPU, argmax and masks take ten times as long as these plain reductions.
-        top = rows.max(axis=1)
-        columns_to_go = label.astype(rows.dtype)[:, None] - jnp.arange(
-            rows.shape[1], dtype=top.dtype
-        )
-        best_before = jnp.minimum(rows, 2 * columns_to_go).max(axis=1)
-        own = jnp.take_along_axis(rows, label[:, None], axis=1)[:, 0]
-        return (
-            jnp.where(top > 1, 1, top),
-            (own == top) & (best_before < top),
-            _rows_valid(rows, top),
-        )
+    This reads the table once, in whole numbers: on CPU, XLA vectorises a joint reduction of those
+    alone. `argmax` and float checks would take some 30 times as long.
+    """
+    word = np.dtype(f"uint{8 * probs.dtype.itemsize}").type
+    known = jax.lax.stop_gradient(probs)
+    bounded = jnp.where(known >= -_VALUE_SLACK, jnp.clip(known, 0, 2), 2)
+    # Floats from 0 to 2 sort as their bits do. The spare bit lets an earlier class win a tie.
+    before_label = jnp.arange(probs.shape[1]) < labels[:, None]
+    keys = jax.lax.bitcast_convert_type(bounded, word) << 1 | before_label
+    # The fine sum is exact enough, but wraps around at 16. The coarse one shows when it has.
+    fine = (bounded * _ONE).astype(np.int32)
+    best, total, coarse_total = jax.lax.reduce(
+        (keys, fine, fine >> 20),
+        (word(0), np.int32(0), np.int32(0)),
+        lambda a, b: (jax.lax.max(a[0], b[0]), a[1] + b[1], a[2] + b[2]),
+        (1,),
+    )
+    top = jax.lax.bitcast_convert_type(best >> 1, probs.dtype)
+    sums_to_one = (jnp.abs(total / _ONE - 1) <= _SUM_SLACK) & (coarse_total < 2 * _ONE >> 20)
+    own = jnp.take_along_axis(known, labels[:, None], axis=1)[:, 0]
+    confidence = _with_slope_of_max(jnp.minimum(top, 1), probs)
+    return confidence, (own == top) & (best & 1 == 0), sums_to_one & (top <= 1 + _VALUE_SLACK)
 
-    return by_blocks(summarise, probs, labels)
+
+@jax.custom_jvp
+def _with_slope_of_max(top: Array, probs: Array) -> Array:
+    return top
+
+
+@_with_slope_of_max.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    return primals[0], jax.jvp(lambda probs: probs.max(axis=1), primals[1:], tangents[1:])[1]

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import AnyArray, ArrayLike, is_traced, nan_unless
-from jaxprob._weights import on_host, weighted_mean
+from jaxprob._arrays import ArrayLike, is_traced
+from jaxprob._weights import on_host, reduce_rows
 from jaxprob.calibration._blocks import by_blocks, on_device
-from jaxprob.calibration._forecasts import Forecasts, check_forecasts
+from jaxprob.calibration._forecasts import check_forecasts
+from jaxprob.likelihood._terms import bernoulli_terms
 
 
 def log_loss(
@@ -43,16 +44,14 @@ def log_loss(
     p, y, w = forecasts.probs, forecasts.labels, forecasts.events.weights
     # Logs of host data are taken there: float32 would round 1e-60 to 0, and 1 - 1e-10 to 1.
     xp = jnp if is_traced(p, y, w) else np
-    happened = y == 1
     if p.ndim == 2:
-        p, happened = xp.take_along_axis(on_host(p), y[:, None], axis=1)[:, 0].clip(0, 1), y >= 0
+        p, y = xp.take_along_axis(on_host(p), y[:, None], axis=1)[:, 0].clip(0, 1), y >= 0
     if w is not None and not per_row:
         p = xp.where(w > 0, p, 0.5)  # Keeps the gradient finite at a dropped zero.
-    with np.errstate(divide="ignore"):
-        losses = -xp.log(xp.where(happened, p, 1)) - xp.log1p(-xp.where(happened, 0, p))
+    losses = -bernoulli_terms(xp, y, p)
     if floor:
         losses = xp.minimum(losses, -float(np.log(floor)))
-    return _report(losses, forecasts, per_row)
+    return reduce_rows(losses, w, per_row, forecasts.ok)
 
 
 def brier_score(
@@ -68,9 +67,8 @@ def brier_score(
         0.025
     """
     forecasts = check_forecasts(probs, labels, weights)
-    return _report(
-        _squared_errors(on_device(forecasts.probs), forecasts.labels), forecasts, per_row
-    )
+    errors = _squared_errors(on_device(forecasts.probs), forecasts.labels)
+    return reduce_rows(errors, forecasts.events.weights, per_row, forecasts.ok)
 
 
 def accuracy(
@@ -81,9 +79,9 @@ def accuracy(
     Arguments are as for `log_loss`.
     """
     forecasts = check_forecasts(probs, labels, weights)
-    p, outcomes, _ = forecasts.events
+    p, outcomes, w = forecasts.events
     correct = outcomes if forecasts.probs.ndim == 2 else (p > 0.5) == outcomes
-    return _report(correct.astype(p.dtype), forecasts, per_row)
+    return reduce_rows(correct.astype(p.dtype), w, per_row, forecasts.ok)
 
 
 @jax.jit
@@ -92,8 +90,3 @@ def _squared_errors(probs: Array, labels: Array) -> Array:
         return jnp.square(rows - jax.nn.one_hot(label, rows.shape[1], dtype=rows.dtype)).sum(axis=1)
 
     return jnp.square(probs - labels) if probs.ndim == 1 else by_blocks(summed, probs, labels)
-
-
-def _report(scores: AnyArray, forecasts: Forecasts, per_row: bool) -> Array:
-    result = jnp.asarray(scores) if per_row else weighted_mean(scores, forecasts.events.weights)
-    return nan_unless(forecasts.ok, result)

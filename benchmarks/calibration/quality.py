@@ -1,0 +1,36 @@
+"""Held-out log loss of every repair on public data: `python -m benchmarks.calibration.quality`."""
+
+import json
+from functools import partial
+
+import numpy as np
+
+from benchmarks.calibration.datasets import held_out_loss, real_sets
+from benchmarks.calibration.speed import ask_peers
+from benchmarks.harness import ROOT, print_table
+from jaxprob import calibration
+
+
+def repair(fit, probs, labels, new):
+    return fit(np.log(probs), labels).predict(np.log(new))
+
+
+def peer_losses():
+    """These take many minutes, so they are kept beside the peers' environment."""
+    kept = ROOT / ".peers" / "calibration-quality.json"
+    if not kept.exists():
+        kept.write_text(json.dumps(ask_peers("quality")))
+    return json.loads(kept.read_text())
+
+
+if __name__ == "__main__":
+    sets = real_sets()
+    methods = {"no repair": lambda probs, labels, new: new}
+    for name in ("fit", "fit_temperature", "fit_spline", "fit_vector", "fit_isotonic"):
+        methods[f"jaxprob {name}"] = partial(repair, getattr(calibration, name))
+    losses = {
+        method: {name: held_out_loss(calibrate, *data) for name, data in sets.items()}
+        for method, calibrate in methods.items()
+    } | peer_losses()
+    rows = [{"method": m, "mean": np.mean(list(by.values())), **by} for m, by in losses.items()]
+    print_table(sorted(rows, key=lambda row: row["mean"]))

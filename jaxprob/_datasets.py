@@ -1,0 +1,45 @@
+"""Users' own pytrees of data, and the precision that they need."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxprob._arrays import as_array, is_traced
+
+
+def as_tree(data: Any, name: str) -> Any:
+    """Convert each leaf to an array. A list of numbers, or of such lists, is one leaf."""
+
+    def is_literal(node: Any) -> bool:
+        if not isinstance(node, list | tuple) or hasattr(node, "_fields") or not node:
+            return False
+        return np.isscalar(node[0]) or (isinstance(node, list) and is_literal(node[0]))
+
+    return jax.tree.map(lambda leaf: as_array(leaf, name), data, is_leaf=is_literal)
+
+
+def at_needed_precision[T](function: Callable[..., T], *args: Any) -> T:
+    """Call `function`, in float64 if float32 would blur host data. The result is then NumPy."""
+    if is_traced(args) or not any(map(_needs_float64, jax.tree.leaves(args))):
+        return function(*args)
+    with jax.enable_x64(True):
+        result = function(*args)
+        on_host: T = result if is_traced(result) else jax.device_get(result)
+    return on_host
+
+
+def _needs_float64(leaf: Any) -> bool:
+    if not isinstance(leaf, np.ndarray) or leaf.itemsize < 8 or leaf.ndim == 0 or leaf.size == 0:
+        return False
+    with np.errstate(invalid="ignore", over="ignore"):
+        largest = np.abs(leaf).max()
+        # Sums of whole numbers wrap around, and squares of floats leave float32's range.
+        if leaf.dtype.kind in "iu" and largest >= 2**31 / len(leaf):
+            return True
+        if largest > 1e15 or 0 < largest < 1e-15:
+            return True
+        error = leaf.std(axis=0) / len(leaf) ** 0.5
+        rounding = np.finfo(np.float32).eps * np.abs(leaf.mean(axis=0))
+        return bool(((rounding > 0.01 * error) & (np.ptp(leaf, axis=0) > 0)).any())

@@ -1,0 +1,27 @@
+"""Random numbers for resampling, where making them is most of the work."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+def random_bits(seed: Array, counters: Array) -> Array:
+    """Hash counters to uniform 32-bit words, under a `(..., 2)` seed from `jax.random.bits`.
+
+    This fuses into the gather that uses it, which JAX's own generator does not on CPU.
+    """
+    return _mix(_mix(counters.astype(jnp.uint32) + seed[..., 0]) ^ seed[..., 1])
+
+
+def random_below(seed: Array, counters: Array, limits: Array | int) -> Array:
+    """Whole numbers below `limits`, equally likely to within a share of `limits / 2**32`."""
+    bits, scale = jnp.broadcast_arrays(random_bits(seed, counters), jnp.uint32(limits))
+    return jax.lax.mulhi(bits, scale).astype(jnp.int32)
+
+
+def _mix(word: Array) -> Array:
+    # Wellons's "lowbias32" constants: each bit in flips each bit out half the time.
+    word = (word ^ (word >> 16)) * np.uint32(0x7FEB352D)
+    word = (word ^ (word >> 15)) * np.uint32(0x846CA68B)
+    return word ^ (word >> 16)

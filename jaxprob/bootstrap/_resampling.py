@@ -1,0 +1,121 @@
+"""Evaluate a statistic on resamples, a bounded batch at a time."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from jaxprob._arrays import is_traced
+from jaxprob._progress import progress
+from jaxprob._weights import ratio
+from jaxprob.bootstrap._bounds import contrast
+from jaxprob.bootstrap._designs import Design
+
+_BATCH_CELLS = 2**19
+_ROUND_CELLS = 2**30
+_INFLUENCE_RESAMPLES = 2000
+
+
+@dataclasses.dataclass(frozen=True)
+class Flattened:
+    """A statistic as a function from a tuple of models' data to `(outputs, models)` floats."""
+
+    statistic: Callable[[Any], Any]
+
+    def __call__(self, models: tuple[Any, ...]) -> Array:
+        values = jnp.stack([ravel_pytree(self.statistic(data))[0] for data in models], axis=1)
+        is_float = jnp.issubdtype(values.dtype, jnp.floating)
+        return values.astype(jnp.promote_types(values.dtype, jnp.float32) if is_float else float)
+
+
+@partial(jax.jit, static_argnums=1)
+def draw_seeds(key: Array, num_resamples: int) -> Array:
+    """One seed for each resample."""
+    return jax.random.bits(key, (num_resamples, 2), jnp.uint32)
+
+
+def replicate(statistic: Flattened, models: tuple[Any, ...], seeds: Array, design: Design) -> Array:
+    """The `(outputs, models, resamples)` replicates."""
+    cells = sum(leaf.size for leaf in jax.tree.leaves(models))
+    count, batch = len(seeds), max(1, _BATCH_CELLS // max(cells, 1))
+    rounds = min(count, -(-count * cells // _ROUND_CELLS))
+    if rounds <= 1 or is_traced(models, seeds, design):
+        resampled: Array = _replicate(statistic, models, seeds, design, batch)
+        return resampled
+    # Long work goes in rounds, to show progress and to heed an interrupt.
+    parts = [
+        _replicate(statistic, models, some, design, batch).block_until_ready()
+        for some in progress(np.array_split(np.asarray(seeds), rounds), "Resampling")
+    ]
+    return jnp.concatenate(parts, axis=-1)
+
+
+@partial(jax.jit, static_argnames=("statistic", "batch"))
+def _replicate(
+    statistic: Flattened, models: tuple[Any, ...], seeds: Array, design: Design, batch: int
+) -> Array:
+    def one(seed: Array) -> Array:
+        rows = design.rows(seed)
+
+        def take(leaf: Array) -> Array:
+            return leaf.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+        return statistic(jax.tree.map(take, models))
+
+    # Whole batches only: a remainder would compile the statistic again.
+    count = len(seeds)
+    num_batches = -(-count // batch)
+    batches = jnp.pad(seeds, ((0, -count % num_batches), (0, 0))).reshape(num_batches, -1, 2)
+    return jnp.moveaxis(jax.lax.collapse(jax.lax.map(jax.vmap(one), batches), 0, 2)[:count], 0, -1)
+
+
+@partial(jax.jit, static_argnames=("statistic", "accelerate"))
+def describe(
+    statistic: Flattened,
+    models: tuple[Any, ...],
+    resampled: Array,
+    seeds: Array,
+    design: Design,
+    accelerate: bool,
+) -> tuple[Array, Array]:
+    """The `(outputs, models)` estimates, and each output's acceleration for BCa."""
+    estimates = statistic(models)
+    if not accelerate:
+        return estimates, jnp.zeros_like(estimates[:, 0])
+    # Outputs go a few at a time, since each needs a number for every unit.
+    of_output = partial(_acceleration, seeds=seeds, design=design)
+    return estimates, jax.lax.map(of_output, resampled, batch_size=min(len(resampled), 16))
+
+
+def _acceleration(resampled: Array, seeds: Array, design: Design) -> Array:
+    """A sixth of the skewness of the statistic's linear part.
+
+    A unit's influence is the covariance of the statistic with how often the unit was picked. Unlike
+    the jackknife, that takes no more evaluations of the statistic, and suits every design.
+    """
+    batch = max(1, min(_BATCH_CELLS // design.count, len(seeds), 100))
+    used = min(len(seeds), _INFLUENCE_RESAMPLES) // batch * batch
+    replicates = contrast(resampled)[:used]
+    defined = jnp.isfinite(replicates)
+    centred = jnp.where(defined, replicates - replicates.mean(where=defined), 0)
+    scores, nothing = ratio(centred, centred.std()), jnp.zeros(design.num_units, centred.dtype)
+
+    def count_picks(seed: Array) -> Array:
+        return nothing.at[design.picks(seed)].add(1, mode="drop", wrap_negative_indices=False)
+
+    def add(influence: Array, some: tuple[Array, Array]) -> tuple[Array, None]:
+        return influence + some[0] @ jax.vmap(count_picks)(some[1]), None
+
+    batches = scores.reshape(-1, batch), seeds[:used].reshape(-1, batch, 2)
+    influence = jax.lax.scan(add, nothing, batches)[0] / used
+    acceleration = design.units_per_pick() ** 2 * (influence**3).sum() / 6
+    # Too few resamples for so many units leave only noise: shrink that to nothing.
+    noise = (15 * design.num_units * design.units_per_pick() / used**3) ** 0.5 / 6
+    shrunk: Array = acceleration / (1 + (noise / 0.02) ** 2)
+    return shrunk

@@ -1,0 +1,135 @@
+"""Whether miscalibration is more than chance, and how large it may be."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxprob import bootstrap
+from jaxprob._arrays import ArrayLike, nan_unless
+from jaxprob._record import Record
+from jaxprob._weights import bin_sums, ratio
+from jaxprob.bootstrap._draws import random_bits
+from jaxprob.calibration._bins import Bins, bin_edges, binned
+from jaxprob.calibration._forecasts import Events, check_forecasts
+
+_BLOCK_ROWS = 1024
+
+
+class CalibrationTest(Record):
+    """The verdict on the hypothesis that each outcome happens with its forecast probability.
+
+    Attributes:
+        p_value: At most `alpha` with probability at most `alpha` for calibrated forecasts, at any
+            sample size. A large value is no proof of calibration.
+        ece: As observed.
+        noise_floor: The mean ECE over outcomes simulated from the forecasts.
+        noise_limit: The ECE that 95% of those simulations stay within.
+    """
+
+    p_value: Array
+    ece: Array
+    noise_floor: Array
+    noise_limit: Array
+
+
+def calibration_test(
+    key: Array,
+    probs: ArrayLike,
+    labels: ArrayLike,
+    num_bins: int = 15,
+    *,
+    bins: Bins = "width",
+    weights: ArrayLike | None = None,
+    num_draws: int = 999,
+) -> CalibrationTest:
+    """Rank the outcomes among others simulated from the forecasts: an exact Monte Carlo test.
+
+    Two statistics are ranked, and the more extreme counts. A chi-square over the bins finds local
+    faults; a score test of Platt's slope and intercept finds broad ones sooner. Outcomes must be
+    independent, and weights must not depend on them. The smallest p-value is about
+    `2 / num_draws`, which is static. Other arguments are as for `ece`.
+    """
+    if num_draws < 19:
+        raise ValueError(f"num_draws must be at least 19; got {num_draws}")
+    forecasts = check_forecasts(probs, labels, weights)
+    edges, ok = bin_edges(forecasts.events, num_bins, bins)
+    result: CalibrationTest = _simulate(key, forecasts.events, edges, num_draws)
+    return nan_unless(forecasts.ok & ok, result)
+
+
+def ece_interval(
+    key: Array,
+    probs: ArrayLike,
+    labels: ArrayLike,
+    num_bins: int = 15,
+    *,
+    bins: Bins = "width",
+    weights: ArrayLike | None = None,
+    level: float = 0.95,
+    num_resamples: int = 1000,
+) -> tuple[Array, Array]:
+    """A conservative interval for the ECE that unlimited data would give in these bins.
+
+    An ordinary bootstrap of the ECE adds noise to noise, and never covers a true zero. But the
+    estimate cannot be further from the truth than the total noise in the bins, and that can be
+    resampled. `level` and `num_resamples` are static. Other arguments are as for `ece`.
+    """
+    forecasts = check_forecasts(probs, labels, weights)
+    edges, ok = bin_edges(forecasts.events, num_bins, bins)
+    ends: tuple[Array, Array] = _ece_ends(key, forecasts.events, edges, level, num_resamples)
+    return nan_unless(forecasts.ok & ok, ends)
+
+
+@jax.jit(static_argnames=("level", "num_resamples"))
+def _ece_ends(
+    key: Array, events: Events, edges: Array, level: float, num_resamples: int
+) -> tuple[Array, Array]:
+    rows = binned(events, edges)
+
+    def gaps(data: tuple[Array, Array, Array]) -> Array:
+        residuals, own_bins, weights = data
+        return ratio(bin_sums(residuals, own_bins, rows.num_bins), weights.sum())
+
+    data = rows.weights * (rows.outcomes - rows.probs), rows.bins, rows.weights
+    found = bootstrap.interval(key, data, gaps, level, num_resamples, method="percentile")
+    noise = jnp.quantile(jnp.abs(found.replicates - found.estimate).sum(axis=1), level)
+    return (rows.ece() - noise).clip(min=0), (rows.ece() + noise).clip(max=1)
+
+
+@jax.jit(static_argnames="num_draws")
+def _simulate(key: Array, events: Events, edges: Array, num_draws: int) -> CalibrationTest:
+    rows = binned(events, edges)
+    probs, weights, count = rows.probs, rows.weights, len(rows.probs)
+    variances = weights**2 * probs * (1 - probs)
+    odds = jnp.clip(jnp.log(probs) - jnp.log1p(-probs), -16, 16)
+    odds -= ratio((variances * odds).sum(), variances.sum())
+    seeds = jax.random.bits(key, (num_draws + 1, 1, 2), jnp.uint32)
+    is_observed = jnp.arange(num_draws + 1)[:, None] == 0
+
+    def add_block(sums: Array, block: tuple[Array, ...]) -> tuple[Array, None]:
+        row, p, outcome, weight, own_bin, own_odds = block
+        # Drawing the rarer outcome keeps probabilities near 1 as exact as those near 0.
+        rarer = random_bits(seeds, row) < (jnp.minimum(p, 1 - p) * 2.0**32).astype(jnp.uint32)
+        residuals = jnp.where(is_observed, outcome, rarer != (p > 0.5)) - p
+        features = jax.nn.one_hot(own_bin, rows.num_bins + 1, dtype=p.dtype).at[:, -1].set(own_odds)
+        return sums + jnp.matmul(residuals, weight[:, None] * features, precision="highest"), None
+
+    size = min(count, _BLOCK_ROWS)
+    columns = jnp.arange(count), probs, rows.outcomes, weights, rows.bins, odds
+    blocks = tuple(jnp.pad(column, (0, -count % size)).reshape(-1, size) for column in columns)
+    nothing = jnp.zeros((num_draws + 1, rows.num_bins + 1), probs.dtype)
+    sums, _ = jax.lax.scan(add_block, nothing, blocks)
+
+    in_bins, tiny = sums[:, :-1], 1e-20
+    local = (in_bins**2 / (rows.total(weights * probs * (1 - probs)) + tiny)).sum(axis=1)
+    broad = in_bins.sum(axis=1) ** 2 / (variances.sum() + tiny)
+    broad += ratio(sums[:, -1] ** 2, (variances * odds**2).sum())
+    extremity = jnp.minimum(_as_extreme(local), _as_extreme(broad))
+    errors = jnp.abs(in_bins[1:]).sum(axis=1) / weights.sum()
+    p_value = (extremity <= extremity[0]).mean(dtype=probs.dtype)
+    return CalibrationTest(p_value, rows.ece(), errors.mean(), jnp.quantile(errors, 0.95))
+
+
+def _as_extreme(statistics: Array) -> Array:
+    """How many are at least as large as each."""
+    return len(statistics) - jnp.searchsorted(jnp.sort(statistics), statistics)
