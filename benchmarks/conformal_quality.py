@@ -56,7 +56,7 @@ def classification():
             data, key = (probs[held], labels[held], probs[test]), jax.random.key(seed)
             methods = {
                 "LAC": ({}, ("mapie_sets", *data, "lac")),
-                "LAC, again": ({}, ("crepes_sets", *data)),
+                "LAC, beside crepes": ({}, ("crepes_sets", *data)),
                 "APS": ({"score": "aps"}, ("mapie_sets", *data, "aps")),
                 "APS tight": ({"score": "aps", "tight": True}, None),
                 "APS randomised": (
@@ -133,8 +133,9 @@ def covariate_shift(splits):
             fitted = conformal.fit_intervals(f, y, weights=weights)
             bounds = fitted.predict(test_f[drawn], weights=test_weights)
             size = len(y) if weights is None else conformal.effective_sample_size(weights)
-            results.setdefault(method, []).append([*measure_intervals(bounds, test_y[drawn]), size])
-    columns = "coverage", "width", "effective sample size"
+            covered, width = measure_intervals(bounds, test_y[drawn])[0], bounds[1] - bounds[0]
+            results.setdefault(method, []).append([covered, np.median(width), size])
+    columns = "coverage", "median width", "effective sample size"
     return [
         {"method": method, **dict(zip(columns, np.mean(values, axis=0), strict=True))}
         for method, values in results.items()

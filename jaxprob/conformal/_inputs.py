@@ -82,6 +82,7 @@ class Rows:
 
     def probabilities(self, values: ArrayLike, name: str, *, binary: bool) -> AnyArray:
         """Class probabilities. `binary` ones are those of class 1, and gain a column for 0."""
+        probs: AnyArray
         if binary:
             event = self.floats(values, name)
             probs = event.__array_namespace__().stack([1 - event, event], axis=-1)
@@ -138,7 +139,8 @@ class Rows:
         if self.mask is None:
             return array
         mask = self.mask[:, None] if array.ndim == 2 else self.mask
-        return (jnp if is_traced(array, mask) else np).where(mask, array, filler)
+        blanked: AnyArray = (jnp if is_traced(array, mask) else np).where(mask, array, filler)
+        return blanked
 
     def _align(self, array: Any, name: str, *, blank: Any, columns: bool = False) -> AnyArray:
         self._shapes[name] = array.shape[:-1] if columns else array.shape

@@ -49,7 +49,7 @@ def kernel[T](
                     stack.enter_context(jax.default_device("cpu"))
                 result = compiled(*(jax.tree.map(_pad, rows) if size else rows), **options)
                 if size and row_axis is not None:
-                    index = (..., slice(size), *[slice(None)] * (-1 - row_axis))
+                    index: Any = (..., slice(size), *[slice(None)] * (-1 - row_axis))
                     result = jax.tree.map(lambda leaf: np.asarray(leaf)[index], result)
                     return result if wide else jax.device_put(result)
                 return jax.tree.map(lambda leaf: np.asarray(leaf)[()], result) if wide else result
@@ -62,6 +62,11 @@ def kernel[T](
 def each_row[T](function: Callable[..., T], *columns: Any) -> T:
     """Apply a function of one point to scalars, or to columns with the rows last in the result."""
     return (jax.vmap(function, out_axes=-1) if columns[0].ndim else function)(*columns)
+
+
+def epsilon(*arrays: AnyArray) -> float:
+    """The relative rounding error of the coarsest of some float arrays."""
+    return max(float(np.finfo(array.dtype).eps) for array in arrays)
 
 
 def split_for_sharing(values: AnyArray) -> tuple[AnyArray, AnyArray | None]:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxprob._record import Record, static
+from jaxprob.conformal._kernel import epsilon
 from jaxprob.conformal._select import least_float
 
 type ScoreName = Literal["lac", "aps", "raps"]
@@ -22,7 +23,7 @@ class LabelScore(Record):
         penalty: What RAPS adds for each place in the ranking after `free_labels`; else None.
         free_labels: How many places are not penalised.
         name: "lac", "aps" or "raps".
-        tight: Whether, without randomising, calibration leaves out the true label's own mass.
+        tight: Whether calibration leaves out the true label's own mass.
     """
 
     penalty: Array | None
@@ -30,7 +31,7 @@ class LabelScore(Record):
     name: ScoreName = static()
     tight: bool = static()
 
-    def of_candidate(self, probs: Array, own: Array, share: Array | float | None) -> Array:
+    def of_candidate(self, probs: Array, own: Array, share: Array | None) -> Array:
         """The score of a label of probability `own`, counting `share` of its mass, or none."""
         if self.name == "lac":
             return -own
@@ -44,17 +45,14 @@ class LabelScore(Record):
         place = 1 + jnp.sum(probs > own, dtype=probs.dtype)
         return score + (self.penalty * jnp.maximum(place - self.free_labels, 0)).astype(score.dtype)
 
-    def of_truth(self, probs: Array, own: Array, share: Array | None) -> Array:
+    def of_truth(self, probs: Array, own: Array, share: Array) -> Array:
         """The calibration score of the true label, never below its score as a candidate."""
-        score = self.of_candidate(probs, own, share)
-        if self.name == "lac" or share is not None:
-            return score
-        score += _rounding(score)
-        if self.tight:
-            return score
-        # Just under the mass through the label, so that a set stops on reaching the threshold.
-        through = self.of_candidate(probs, own, 1.0)
-        return jnp.maximum(score, through - jnp.maximum(_rounding(through), 1e-37))
+        before = self.of_candidate(probs, own, None)
+        if self.name == "lac":
+            return before
+        # A sum moves this much when the compiler adds its terms in another order.
+        before += 4 * epsilon(before) * abs(before)
+        return before if self.tight else jnp.maximum(before, self.of_candidate(probs, own, share))
 
     def members(self, probs: Array, share: Array | None, threshold: Array) -> Array:
         """Which labels score within a threshold, or within one each if it is `(k,)`."""
@@ -67,8 +65,3 @@ class LabelScore(Record):
         return probs >= least_float(
             lambda own: self.of_candidate(probs, own, share) <= threshold, probs.dtype
         )
-
-
-def _rounding(score: Array) -> Array:
-    """How far a sum can move when the compiler adds its terms in another order."""
-    return 4 * jnp.finfo(score.dtype).eps * abs(score)

@@ -40,7 +40,7 @@ def select(parts: Sequence[Array], rank: Array) -> Array:
         above: Array | bool = False
     else:
         found = _search(known, target)
-        above = found.count == target - 1
+        above = found.passed == target - 1
         edge = _from_key(jnp.where(above, found.low, found.high), dtype)
     # The answer is the nearest value on one side of the edge. Picking it out gives a gradient.
     sign = jnp.where(above, -1, 1).astype(dtype)
@@ -52,7 +52,7 @@ class _Search(NamedTuple):
     low: Array  # The answer's key is in (low, high].
     high: Array
     probe: Array  # The last value tried, and how many are at or below it.
-    count: Array
+    passed: Array
     spacing: Array  # The estimated gap between neighbouring values near the answer.
     stalled: Array  # Whether the last probe passed no value, as happens between ties.
     step: Array
@@ -68,7 +68,7 @@ def _search(parts: Sequence[Array], rank: Array) -> _Search:
     (below, start, above), keys = sample[places], _to_key(sample)
 
     def unfinished(search: _Search) -> Array:
-        adjacent = (search.count == rank) | (search.count == rank - 1)
+        adjacent = (search.passed == rank) | (search.passed == rank - 1)
         return ~adjacent & (search.high - search.low > 1)
 
     def narrow(search: _Search) -> _Search:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxprob._record import Record
@@ -51,7 +52,7 @@ def tabulate(
     if mask is not None:
         codes, weights = jnp.where(mask, codes, num_groups), jnp.where(mask, weights, 0)
     codes, scores, weights = lax.sort((codes, scores, weights), num_keys=2, is_stable=False)
-    unit = jnp.max(weights, initial=jnp.finfo(weights.dtype).tiny)
+    unit = jnp.max(weights, initial=np.finfo(weights.dtype).tiny)
     # XLA divides by multiplying with a reciprocal, which can miss 1.
     relative = jnp.where(weights == unit, 1, weights / unit)
     tail = lax.cumsum(jnp.append(relative, 0), reverse=True)

@@ -8,7 +8,7 @@ from jax import Array
 from jaxprob._arrays import AnyArray, ArrayLike, nan_unless
 from jaxprob._record import Record, static
 from jaxprob.conformal._inputs import Rows
-from jaxprob.conformal._kernel import each_row, kernel
+from jaxprob.conformal._kernel import each_row, epsilon, kernel
 from jaxprob.conformal._rank import parse_alpha
 from jaxprob.conformal.thresholds import Threshold, calibrate, require_as_fitted
 
@@ -187,7 +187,7 @@ def band_scores(
         margin = (value - edge) / unit
         # If rounding leaves the bound just short, all targets tied at this score would be missed.
         short = edge + margin * unit < value if scale is None else True
-        return jnp.where(short, margin + 2 * jnp.finfo(margin.dtype).eps * abs(margin), margin)
+        return jnp.where(short, margin + 2 * epsilon(margin) * abs(margin), margin)
 
     below, above = beyond(-lower, -targets), beyond(upper, targets)
     by_side = {"asymmetric": [below, above], "lower": [below], "upper": [above]}
@@ -197,7 +197,11 @@ def band_scores(
 @kernel(row_axis=-1)
 def _bounds(*columns: Array | None, fitted: Intervals) -> tuple[Array, Array]:
     def one(
-        lower: Array, upper: Array | None, scale: Array | None, code: Array | None, weight: Array | None
+        lower: Array,
+        upper: Array | None,
+        scale: Array | None,
+        code: Array | None,
+        weight: Array | None,
     ) -> tuple[Array, Array]:
         below, above = (
             jnp.inf if side is None else side.at(code, weight) * (1 if scale is None else scale)

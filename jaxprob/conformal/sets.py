@@ -42,6 +42,10 @@ class LabelSets(Record):
     allow_empty: bool = static()
     binary: bool = static()
 
+    def __repr__(self) -> str:
+        kind = f"{self.score.name}{'' if self.key is None else ', randomised'}"
+        return f"LabelSets({kind}, {len(self.classes)} classes, {self.threshold})"
+
     def predict(
         self,
         probs: ArrayLike,
@@ -92,7 +96,7 @@ def fit_sets(
     *,
     key: Array | None = None,
     tight: bool = False,
-    penalty: float = 0.1,
+    penalty: float = 0.01,
     free_labels: int = 1,
     allow_empty: bool = True,
     classes: Sequence[Hashable] | ArrayLike | None = None,
@@ -147,7 +151,7 @@ def fit_sets(
     masses, shift = rows.weights(weights), _class_weights(rows, class_weights, len(columns))
     if shift is not None:
         masses = (jnp.asarray(shift) if is_traced(truth) else shift)[truth]
-    scores = _true_scores(table, truth, rule=rule, key=None if score == "lac" else key)
+    scores = _true_scores(table, truth, rule=rule)
     noun = "class" if by_class else "group"
     threshold = calibrate(scores, parse_alpha(alpha), rows, codes, names, masses, noun=noun)
     if names is None:
@@ -178,21 +182,21 @@ def _class_weights(rows: Rows, values: ArrayLike | None, count: int) -> AnyArray
     return weights
 
 
-def _shares(key: Array | None, probs: Array, stream: int) -> Array | None:
-    """A uniform draw for each row. Its values enter too, or one-row calls would all draw alike."""
-    if key is None:
-        return None
+def _shares(bits: Array, probs: Array) -> Array:
+    """Uniform draws from 32 bits a row. Its values enter too, or one-row calls would all agree."""
     top = lax.bitcast_convert_type(probs.max(axis=1).astype(jnp.float32), jnp.uint32)
-    bits = jax.random.bits(key, (len(probs), 2), jnp.uint32)[:, stream]
     return (((bits + top * jnp.uint32(2654435761)) >> 9).astype(probs.dtype) + 0.5) / 2**23
 
 
 @kernel(row_axis=-1, keep_float64=False)
-def _true_scores(probs: Array, labels: Array, *, rule: LabelScore, key: Array | None) -> Array:
-    def one(row: Array, label: Array, share: Array | None) -> Array:
+def _true_scores(probs: Array, labels: Array, *, rule: LabelScore) -> Array:
+    def one(row: Array, label: Array, share: Array) -> Array:
         return rule.of_truth(jnp.maximum(row, 0), jnp.maximum(row[label], 0), share)
 
-    return jax.vmap(one)(probs, labels, _shares(key, probs, 0))
+    # Steps of the golden ratio spread equal rows evenly. Using no key gives randomised and plain
+    # sets one threshold, so that the first always lie inside the second.
+    steps = jnp.arange(len(probs), dtype=jnp.uint32) * jnp.uint32(0x9E3779B9)
+    return jax.vmap(one)(probs, labels, _shares(steps, probs))
 
 
 @kernel(row_axis=-2, keep_float64=False)
@@ -217,7 +221,8 @@ def _sets(probs: Array, codes: Array | None, weights: Array | None, *, fitted: L
 
         return jax.vmap(within)(limits) if threshold.alpha.ndim else within(limits)
 
-    points = probs, codes, weights, _shares(fitted.key, probs, 1)
+    bits = None if fitted.key is None else jax.random.bits(fitted.key, (len(probs),), jnp.uint32)
+    points = probs, codes, weights, None if bits is None else _shares(bits, probs)
     if fitted.score.name == "lac" or probs.size <= 2 * _CELLS_AT_ONCE:
         return jax.vmap(one, out_axes=-2)(points)
     # Repeated passes are quicker over a chunk that stays in the cache.

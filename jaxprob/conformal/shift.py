@@ -39,7 +39,8 @@ class CovariateShift(Record):
         if x.shape[1] != len(self.centre):
             raise ValueError(f"features must have {len(self.centre)} columns; got {x.shape}")
         standard = (x - self.centre) / self.spread
-        return nan_unless(ok, _weights(standard, self.coefficients, self.intercept))
+        weights: Array = _weights(standard, self.coefficients, self.intercept)
+        return nan_unless(ok, weights)
 
 
 class LabelShift(Record):
@@ -136,7 +137,8 @@ def fit_label_shift(
     confusion = jnp.zeros((table.shape[1],) * 2).at[table.argmax(axis=1), truth].add(1)
     rows.require(confusion.sum(axis=0) > 0, "every class must occur in labels; counting by class")
     predicted = jnp.bincount(test_table.argmax(axis=1), length=table.shape[1])
-    return nan_unless(rows.ok & test.ok, _unmix(confusion, predicted))
+    fitted: LabelShift = _unmix(confusion, predicted)
+    return nan_unless(rows.ok & test.ok, fitted)
 
 
 def _features(values: ArrayLike, name: str) -> tuple[AnyArray, Array | bool]:

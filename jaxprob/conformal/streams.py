@@ -7,6 +7,7 @@ from jax import Array, lax
 from jaxprob._arrays import ArrayLike, as_floats, nan_unless, require
 from jaxprob._record import Record
 from jaxprob.conformal._inputs import Rows
+from jaxprob.conformal._kernel import epsilon
 from jaxprob.conformal._rank import parse_alpha
 from jaxprob.conformal.thresholds import quantile
 
@@ -89,7 +90,8 @@ def adaptive_init(
     recent = jnp.pad(kept, (window - len(kept), 0), constant_values=jnp.inf)
     rate, step = _settings(rows, alpha, step_size, values)
     state = AdaptiveState(rate, rate, rate, step, recent, jnp.sort(recent), jnp.array(len(kept)))
-    return nan_unless(rows.ok, _with_threshold(state))
+    started: AdaptiveState = _with_threshold(state)
+    return nan_unless(rows.ok, started)
 
 
 def adaptive_step(state: AdaptiveState, score: ArrayLike) -> tuple[AdaptiveState, StreamStep]:
@@ -157,7 +159,7 @@ def _judge(threshold: Array, score: Array) -> StreamStep:
 
 @jax.jit
 def _with_threshold(state: AdaptiveState) -> AdaptiveState:
-    rate = state.rate * (1 + 2 * jnp.finfo(state.rate.dtype).eps)
+    rate = state.rate * (1 + 2 * epsilon(state.rate))
     rank = state.count + 1 - jnp.floor((state.count + 1) * rate).astype(int)
     inside = jnp.where(rank < 1, -jnp.inf, state.ordered[jnp.clip(rank, 1, state.count) - 1])
     threshold = jnp.where(rank > state.count, jnp.inf, inside)

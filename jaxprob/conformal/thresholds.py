@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxprob._arrays import AnyArray, ArrayLike, is_traced, nan_unless
 from jaxprob._record import Record, static
 from jaxprob.conformal._inputs import Names, Rows, brief
-from jaxprob.conformal._kernel import each_row, is_small, kernel, split_for_sharing
+from jaxprob.conformal._kernel import each_row, epsilon, is_small, kernel, split_for_sharing
 from jaxprob.conformal._rank import Alpha, parse_alpha, points_needed, rank
 from jaxprob.conformal._select import select
 from jaxprob.conformal._table import ScoreTable, tabulate
@@ -61,8 +61,7 @@ class Threshold(Record):
 
         def one(alpha: Array) -> Array:
             # The slack keeps rounding from moving equal weights off the exact rank.
-            eps = max(float(jnp.finfo(part.dtype).eps) for part in (alpha, table.tail, own))
-            budget = alpha * total * (1 + 4 * eps) - own
+            budget = alpha * total * (1 + 4 * epsilon(alpha, table.tail, own)) - own
             place = table.find(group, lambda i: table.weight_from(group, i + 1) <= budget)
             score = jnp.where(total > 0, table.score_at(group, place), jnp.inf)
             return jnp.where(jnp.isnan(budget), jnp.nan, score)

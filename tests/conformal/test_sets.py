@@ -27,11 +27,30 @@ def test_sets_equal_the_sorted_definition(classes):
     probs, labels = draw(599, classes)
     for name, penalty in [("aps", 0), ("raps", 0.01)]:
         through, before = sorted_scores(probs, penalty)
-        options = {"score": name, "penalty": penalty, "free_labels": 2}
-        sets = conformal.fit_sets(probs[:199], labels[:199], 0.5, **options).predict(probs[199:])
-        limit = np.sort(through[np.arange(199), labels[:199]])[99]
+        options = {"alpha": 0.3, "score": name, "penalty": penalty, "free_labels": 2}
+        tight = conformal.fit_sets(probs[:199], labels[:199], tight=True, **options)
+        plain = conformal.fit_sets(probs[:199], labels[:199], **options)
+        least, most = (np.sort(s[np.arange(199), labels[:199]])[139] for s in (before, through))
+        assert tight.threshold.value + 1 == pytest.approx(least, abs=1e-5)
+        assert least < plain.threshold.value + 1 < most
+        limit = float(plain.threshold.value) + 1
         clear = abs(before[199:] - limit) > 1e-5
-        np.testing.assert_array_equal(np.asarray(sets)[clear], (before[199:] < limit)[clear])
+        sets = np.asarray(plain.predict(probs[199:]))
+        np.testing.assert_array_equal(sets[clear], (before[199:] < limit)[clear])
+
+
+def test_randomised_sets_cover_evenly_when_the_probabilities_are_right():
+    probs, labels = draw(20_000, 40, sharpness=3)
+    fitted = conformal.fit_sets(probs[:5000], labels[:5000], score="aps", key=KEY)
+    easy = probs[5000:].max(axis=1) > 0.6
+    report = conformal.evaluate_sets(fitted.predict(probs[5000:]), labels[5000:], groups=easy)
+    np.testing.assert_allclose(report.by_group.rate, 0.9, atol=0.015)
+
+
+def test_randomising_breaks_ties_between_equal_rows():
+    fitted = conformal.fit_sets([[1, 0, 0]] * 199, [0] * 199, score="aps", key=KEY)
+    rates = fitted.predict([[1, 0, 0]] * 20_000).mean(axis=0)
+    np.testing.assert_allclose(rates, [0.9, 0, 0], atol=0.01)
 
 
 def test_each_score_has_its_promised_coverage():
@@ -110,6 +129,7 @@ def test_randomised_sets_repeat_under_jit_and_after_saving(tmp_path):
     storage.save(tmp_path / "fit.npz", fitted)
     sets = fitted.predict(probs)
     assert sets.shape == (2, 200, 5)
+    assert repr(fitted).startswith("LabelSets(raps, randomised, 5 classes, Threshold(")
     assert np.all(sets[1] <= sets[0])
     np.testing.assert_array_equal(jax.jit(storage.load(tmp_path / "fit.npz").predict)(probs), sets)
     assert np.any(fitted.predict(probs, key=jax.random.key(1)) != sets)
