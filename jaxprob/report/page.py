@@ -1,0 +1,47 @@
+"""The one builder of self-contained HTML pages. Users' text is always escaped."""
+
+import base64
+import io
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import jinja2
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+
+def render(template: str, **context: Any) -> str:
+    """Fill a template from `templates/`, which extends `base.html`."""
+    return _environment().get_template(template).render(**context)
+
+
+def picture(draw: Callable[[Axes], object], size: tuple[float, float] = (5.2, 3.4)) -> str:
+    """Draw on a new Axes of `size` inches, and return the image as a data address for `<img>`."""
+    image = io.BytesIO()
+    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "jaxprob", "font.size": 9}):
+        figure = Figure(figsize=size, layout="constrained")
+        draw(figure.subplots())
+        figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+def percent(share: float) -> str:
+    """A probability with as many digits as its size deserves, never rounded to 0 or 100."""
+    if not 0.0005 <= share < 0.995:
+        return "<0.1%" if share < 0.5 else ">99%"
+    return f"{share:.1%}" if share < 0.1 else f"{share:.0%}"
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("jaxprob.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"percent": percent, "whole": lambda x: f"{round(x):,}"}
+    return environment

@@ -1,0 +1,73 @@
+"""A table that remembers where each row came from, so that errors can say so."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, replace
+from typing import Self
+
+import polars as pl
+
+
+class InputError(ValueError):
+    """A user's file or setting is wrong. The message names the place and the cause."""
+
+
+def fold(name: str) -> str:
+    """A name without the case, spacing and punctuation that people vary freely."""
+    return re.sub(r"[\s_\-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+@dataclass(frozen=True)
+class Table:
+    """The cells of one file.
+
+    Attributes:
+        source: The file's name, for messages.
+        frame: Text for a CSV or workbook, and the stored types for Parquet.
+        rows: Each row's number, as a spreadsheet would show it.
+    """
+
+    source: str
+    frame: pl.DataFrame
+    rows: pl.Series
+
+    def find(self, name: str) -> str | None:
+        """The column called `name`, whatever its case and spacing, if there is one."""
+        found = [column for column in self.frame.columns if fold(column) == fold(name)]
+        if len(found) > 1 and name not in found:
+            raise InputError(f"{self.source}: columns {found} could each be {name!r}; rename one")
+        return name if name in found else next(iter(found), None)
+
+    def column(self, name: str) -> pl.Series:
+        """The column called `name`, with text trimmed and blanks as nulls."""
+        if (found := self.find(name)) is None:
+            present = ", ".join(self.frame.columns[:30])
+            raise InputError(f"{self.source}: no column {name!r}; its columns are {present}")
+        cells = self.frame[found]
+        if cells.dtype in (pl.String, pl.Categorical, pl.Enum):
+            return cells.cast(pl.String).str.strip_chars().replace("", None)
+        return cells
+
+    def text(self, name: str, *, required: bool = True) -> pl.Series:
+        """A column as text. An id such as 007 stays as it was typed."""
+        cells = self.column(name)
+        if cells.dtype.is_float():
+            cells = cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+        if required:
+            self.reject(cells.is_null(), cells, "is empty")
+        return cells.cast(pl.String)
+
+    def reject(self, bad: pl.Series, cells: pl.Series, cause: str) -> None:
+        """Raise an `InputError` about the first of `cells` that is `bad`, if any is."""
+        if not bad.any():
+            return
+        where = bad.arg_true()
+        value = cells[where[0]]
+        shown = "" if value is None else f" {str(value)[:60]!r}"
+        others = f" (and {len(where) - 1:,} more like it)" if len(where) > 1 else ""
+        place = f"{self.source}, row {self.rows[where[0]]}"
+        raise InputError(f"{place}{others}: {cells.name}{shown} {cause}")
+
+    def keep(self, wanted: pl.Series) -> Self:
+        """Only the `wanted` rows."""
+        return replace(self, frame=self.frame.filter(wanted), rows=self.rows.filter(wanted))
