@@ -36,7 +36,7 @@ def select(parts: Sequence[Array], rank: Array) -> Array:
     size, dtype = sum(map(len, parts)), parts[0].dtype
     known, target = lax.stop_gradient(parts), jnp.minimum(rank, size)
     if size < 2048:
-        edge = least_float(lambda probe: _count(known, probe) >= target, dtype)
+        edge = least_float(lambda probe: count_where(known, lambda x: x <= probe) >= target, dtype)
         above: Array | bool = False
     else:
         found = _search(known, target)
@@ -64,7 +64,8 @@ def _search(parts: Sequence[Array], rank: Array) -> _Search:
     stride = max(64, len(values) // 256) | 1
     sample = jnp.sort(values[::stride])
     reach = max(1, len(sample) // 64)
-    places = jnp.clip(rank // stride + jnp.array([-reach, 0, reach]), 0, len(sample) - 1)
+    last = jnp.maximum(jnp.sum(sample < jnp.inf) - 1, 1)  # Masked rows are infinite.
+    places = jnp.clip(jnp.minimum(rank // stride, last) + jnp.array([-reach, 0, reach]), 0, last)
     (below, start, above), keys = sample[places], _to_key(sample)
 
     def unfinished(search: _Search) -> Array:
@@ -82,7 +83,7 @@ def _search(parts: Sequence[Array], rank: Array) -> _Search:
         trusted = (guess >= low) & (guess <= high) & (step < _GUESSES)
         key = jnp.clip(jnp.where(trusted, guess, low + (high - low) // 2), low + 1, high - 1)
         probe = _from_key(key, values.dtype)
-        count = _count(parts, probe)
+        count = count_where(parts, lambda x: x <= probe)
         moved = jnp.where(step > 0, count - last_count, 1)
         spacing = jnp.where(abs(moved) >= 16, (probe - last_probe) / moved, spacing)
         low, high = jnp.where(count < rank, key, low), jnp.where(count < rank, high, key)
@@ -94,8 +95,9 @@ def _search(parts: Sequence[Array], rank: Array) -> _Search:
     return lax.while_loop(unfinished, narrow, first)
 
 
-def _count(parts: Sequence[Array], probe: Array) -> Array:
-    pieces = _fold(parts, lambda x: (x <= probe).astype(jnp.int32), jnp.add)
+def count_where(parts: Sequence[Array], holds: Callable[[Array], Array]) -> Array:
+    """How many values in some vectors, longest first, pass a test."""
+    pieces = _fold(parts, lambda x: holds(x).astype(jnp.int32), jnp.add)
     return reduce(jnp.add, (piece.sum(dtype=jnp.int32) for piece in pieces))
 
 

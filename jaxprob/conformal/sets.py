@@ -16,7 +16,7 @@ from jaxprob.conformal._label_scores import LabelScore, ScoreName
 from jaxprob.conformal._rank import parse_alpha
 from jaxprob.conformal.thresholds import Threshold, calibrate, require_as_fitted
 
-_CELLS_AT_ONCE = 2**17
+_CELLS_AT_ONCE = 2**15
 
 
 class LabelSets(Record):
@@ -223,7 +223,7 @@ def _sets(probs: Array, codes: Array | None, weights: Array | None, *, fitted: L
 
     bits = None if fitted.key is None else jax.random.bits(fitted.key, (len(probs),), jnp.uint32)
     points = probs, codes, weights, None if bits is None else _shares(bits, probs)
-    if fitted.score.name == "lac" or probs.size <= 2 * _CELLS_AT_ONCE:
+    if fitted.score.name == "lac" or probs.size <= 8 * _CELLS_AT_ONCE:
         return jax.vmap(one, out_axes=-2)(points)
     # Repeated passes are quicker over a chunk that stays in the cache.
     chunk = max(1, _CELLS_AT_ONCE // len(classes))

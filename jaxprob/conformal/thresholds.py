@@ -14,7 +14,7 @@ from jaxprob._record import Record, static
 from jaxprob.conformal._inputs import Names, Rows, brief
 from jaxprob.conformal._kernel import each_row, epsilon, is_small, kernel, split_for_sharing
 from jaxprob.conformal._rank import Alpha, parse_alpha, points_needed, rank
-from jaxprob.conformal._select import select
+from jaxprob.conformal._select import count_where, select
 from jaxprob.conformal._table import ScoreTable, tabulate
 
 
@@ -208,7 +208,8 @@ def _calibrate(
         if members is None:
             parts = [scores] if rest is None else [scores, rest]
             return select(parts, rank(sum(map(len, parts)), alpha))
-        return select([jnp.where(members, scores, jnp.inf)], rank(members.sum(), alpha))
+        count = count_where([members], jnp.asarray)
+        return select([jnp.where(members, scores, jnp.inf)], rank(count, alpha))
 
     def one(alpha: Alpha) -> Array:
         if codes is None:
