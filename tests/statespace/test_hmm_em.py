@@ -1,0 +1,80 @@
+import jax
+import numpy as np
+import pytest
+from hmmlearn.hmm import GaussianHMM
+
+from jaxprob.statespace import hmm
+
+KEY = jax.random.key(0)
+
+
+def two_levels(seed=0):
+    noise = np.random.default_rng(seed).normal(size=100)
+    return (noise + np.repeat([0, 5], 50)).reshape(1, 100, 1)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:hmmlearn")
+def test_the_fit_is_a_fixed_point_of_an_independent_em():
+    reference = GaussianHMM(3, init_params="", n_iter=1, covars_prior=0, random_state=0)
+    reference.startprob_, reference.transmat_ = np.ones(3) / 3, 0.05 + 0.85 * np.eye(3)
+    reference.means_, reference.covars_ = np.array([[0, 0], [2, -1], [4, 1]]), np.ones((3, 2))
+    rows, lengths = reference.sample(1800)[0], [1200, 600]
+    padded = np.full((2, 1200, 2), np.nan)
+    padded[0], padded[1, :600] = rows[:1200], rows[1200:]
+    fitted = hmm.fit(KEY, padded, num_states=3, tol=1e-7)
+    reference.startprob_, reference.transmat_ = (
+        np.array(fitted.initial),
+        np.array(fitted.transition),
+    )
+    reference.means_, reference.covars_ = (
+        np.array(fitted.means),
+        np.array(fitted.emission.variances),
+    )
+    assert fitted.converged
+    assert fitted.log_likelihood == pytest.approx(reference.score(rows, lengths), abs=0.02)
+    assert fitted.occupancy.sum() == pytest.approx(1800, rel=1e-4)
+    reference.fit(rows, lengths)
+    np.testing.assert_allclose(fitted.means, reference.means_, atol=2e-3)
+    np.testing.assert_allclose(fitted.transition, reference.transmat_, atol=2e-3)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_states_come_in_order_from_any_seed(seed):
+    fitted = hmm.fit(jax.random.key(seed), two_levels(), num_states=2)
+    np.testing.assert_allclose(fitted.means[:, 0], [0, 5], atol=0.3)
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e-3, 0), (1, 1e4)])
+def test_units_do_not_matter(scale, shift):
+    plain = hmm.fit(KEY, two_levels(), num_states=2)
+    moved = hmm.fit(KEY, two_levels() * scale + shift, num_states=2)
+    np.testing.assert_allclose((moved.means - shift) / scale, plain.means, atol=2e-3)
+    np.testing.assert_allclose(moved.emission.variances / scale**2, plain.emission.variances, 1e-3)
+
+
+def test_a_stuck_sensor_gets_a_floored_variance():
+    readings = two_levels() + 70
+    readings[0, :50] = 70
+    fitted = hmm.fit(KEY, readings, num_states=2)
+    assert fitted.emission.variances[0, 0] == pytest.approx(1e-4 * readings.var(), rel=1e-3)
+
+
+def test_running_out_of_steps_is_not_convergence():
+    assert not hmm.fit(KEY, two_levels(), num_states=2, max_iters=1).converged
+
+
+def test_a_left_to_right_chain_renews_at_resets():
+    rng = np.random.default_rng(0)
+    state = np.minimum(np.cumsum(rng.random((20, 2, 60)) < 0.05, axis=-1), 2).reshape(20, 120)
+    readings = (-3.0 * state + rng.normal(size=state.shape))[..., None]
+    readings[rng.random(state.shape) < 0.1] = np.nan
+    resets = np.tile(np.arange(120) == 60, (20, 1))
+    fitted = hmm.fit(KEY, readings, num_states=3, resets=resets, left_to_right=True)
+    np.testing.assert_allclose(fitted.means[:, 0], [0, -3, -6], atol=0.15)
+    np.testing.assert_allclose(np.diag(fitted.transition), [0.95, 0.95, 1], atol=0.02)
+    assert (fitted.predict(readings, resets=resets).argmax(-1) == state).mean() > 0.95
+
+
+def test_a_feature_without_readings_is_refused():
+    with pytest.raises(ValueError, match="at least one reading"):
+        hmm.fit(KEY, two_levels() * np.nan, num_states=2)

@@ -1,0 +1,92 @@
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from jaxprob.statespace import hmm
+
+NO_WAY_BACK = np.array([[0.9, 0.1, 0], [0, 0.9, 0.1], [0, 0, 1]])
+
+
+def enumerate_paths(initial, transition, evidence):
+    steps, states = evidence.shape
+    probs = np.zeros((steps, states))
+    for path in itertools.product(range(states), repeat=steps):
+        prior = initial[path[0]] * transition[path[:-1], path[1:]].prod()
+        probs[range(steps), path] += prior * np.exp(evidence[range(steps), path].sum())
+    return probs / probs[0].sum(), np.log(probs[0].sum())
+
+
+def random_model(seed, states=3, steps=5):
+    rng = np.random.default_rng(seed)
+    rows = rng.dirichlet(np.ones(states), states + 1)
+    return rows[0], rows[1:], rng.normal(size=(steps, states))
+
+
+@pytest.mark.parametrize(("states", "steps"), [(3, 5), (10, 3)])
+def test_matches_the_sum_over_all_paths(dtype, states, steps):
+    initial, transition, evidence = random_model(0, states, steps)
+    probs, log_likelihood = enumerate_paths(initial, transition, evidence)
+    smoothed, filtered = (f(initial, transition, evidence) for f in (hmm.smooth, hmm.filter))
+    assert smoothed.probs.dtype == dtype
+    np.testing.assert_allclose(smoothed.probs, probs, atol=1e-5)
+    np.testing.assert_allclose(filtered.log_likelihood, log_likelihood, atol=1e-5)
+    earlier, _ = enumerate_paths(initial, transition, evidence[:2])
+    np.testing.assert_allclose(filtered.probs[1], earlier[1], atol=1e-5)
+
+
+def test_a_surprising_reading_cannot_make_an_impossible_move():
+    evidence = stats.norm.logpdf(np.array([[0], [20], [20]]), [0, 5, 20])
+    result = hmm.filter([1, 0, 0], NO_WAY_BACK, evidence)
+    assert result.log_likelihood == pytest.approx(-119.862, abs=1e-3)
+    np.testing.assert_allclose(result.probs, np.eye(3), atol=1e-6)
+
+
+def test_a_long_left_to_right_chain_never_loses_its_first_state():
+    evidence = 8 * np.random.default_rng(1).normal(size=(2000, 3))
+    evidence[1000:, 0] += 5
+    alpha = np.array([0, -np.inf, -np.inf]) + evidence[0]
+    for row in evidence[1:]:
+        alpha = special.logsumexp(alpha[:, None], b=NO_WAY_BACK, axis=0) + row
+    result = hmm.filter([1, 0, 0], NO_WAY_BACK, evidence)
+    assert result.log_likelihood == pytest.approx(special.logsumexp(alpha), rel=1e-5)
+
+
+def test_gaps_padding_and_resets():
+    initial, transition, evidence = random_model(2)
+    batch = np.stack([evidence] * 3)
+    batch[0, 1], batch[1, 2:] = np.nan, np.nan
+    resets = np.zeros((3, 5), bool)
+    resets[2, 2] = True
+    result = hmm.smooth(initial, transition, batch, resets=resets)
+    gap, head, tail = (
+        enumerate_paths(initial, transition, part)
+        for part in (np.nan_to_num(batch[0]), evidence[:2], evidence[2:])
+    )
+    np.testing.assert_allclose(result.log_likelihood, [gap[1], head[1], head[1] + tail[1]], 1e-4)
+    np.testing.assert_allclose(result.probs[2], np.vstack([head[0], tail[0]]), atol=1e-5)
+
+
+def test_the_gradient_is_the_smoothed_state_even_with_gaps_and_zeros():
+    evidence = jnp.asarray(random_model(3)[2]).at[3:].set(jnp.nan)
+
+    def score(transition, evidence):
+        return hmm.filter(jnp.array([1.0, 0, 0]), transition, evidence).log_likelihood
+
+    by_transition, by_evidence = jax.jit(jax.grad(score, (0, 1)))(NO_WAY_BACK, evidence)
+    assert np.isfinite(by_transition).all()
+    smoothed = hmm.smooth([1, 0, 0], NO_WAY_BACK, evidence).probs
+    np.testing.assert_allclose(by_evidence, smoothed.at[3:].set(0), atol=1e-5)
+
+
+def test_bad_probabilities_raise_or_spoil_only_their_replicate(lower_for_accelerators):
+    initial, transition, evidence = random_model(4)
+    with pytest.raises(ValueError, match="transition's rows must be probabilities"):
+        hmm.filter(initial, transition.T, evidence)
+    pair = np.stack([transition, transition.T])
+    batched = jax.vmap(lambda moves: hmm.filter(initial, moves, evidence).log_likelihood)
+    assert np.isnan(batched(pair)).tolist() == [False, True]
+    assert "while" in lower_for_accelerators(batched, pair)
