@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxprob._arrays import is_traced
@@ -46,7 +47,8 @@ class Record:
 
 def _brief(value: Any) -> str:
     if isinstance(value, jax.Array | np.ndarray | np.generic | float):
-        if np.size(value) > 6 or is_traced(value):
+        is_key = isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+        if np.size(value) > 6 or is_key or is_traced(value):
             return f"<array {np.shape(value)}>"
         digits: Any = {"float_kind": "{:.4g}".format}
         return " ".join(np.array2string(np.asarray(value), formatter=digits).split())
