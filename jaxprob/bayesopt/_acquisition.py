@@ -1,0 +1,161 @@
+"""Pure acquisition functions. The objective is minimised."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxprob import gp
+from jaxprob._arrays import AnyArray, ArrayLike, as_floats, nan_unless, require, require_finite
+from jaxprob._optimize import minimize
+from jaxprob._record import Record
+
+
+def expected_improvement(mean: ArrayLike, std: ArrayLike, best: ArrayLike) -> Array:
+    """How far below `best` a normal outcome is expected to fall, counting zero when it is above.
+
+    Arguments are scalars or share one shape. `std` may be zero.
+
+    Examples:
+        >>> round(float(expected_improvement(0.0, 1.0, 0.0)), 4)
+        0.3989
+    """
+    return jnp.exp(log_expected_improvement(mean, std, best))
+
+
+def log_expected_improvement(mean: ArrayLike, std: ArrayLike, best: ArrayLike) -> Array:
+    """The log of `expected_improvement`, with an accurate value and gradient far into the tail.
+
+    Examples:
+        >>> round(float(log_expected_improvement(40.0, 1.0, 0.0)), 2)
+        -808.3
+    """
+    (mean, std, best), ok = _checked(mean=mean, std=std, best=best)
+    # Subtracted before JAX rounds to float32, so that a large common offset does no harm.
+    return nan_unless(ok, _log_improvement_or_gain(best - mean, std))
+
+
+def lower_confidence_bound(mean: ArrayLike, std: ArrayLike, kappa: ArrayLike = 2.0) -> Array:
+    """`mean - kappa * std`, an optimistic outcome. Unlike the others, lower is more promising."""
+    (mean, std, kappa), ok = _checked(mean=mean, std=std, kappa=kappa)
+    return nan_unless(ok, jnp.asarray(mean - kappa * std))
+
+
+def thompson_sample(key: Array, posterior: gp.Posterior) -> Callable[[Array], Array]:
+    """Draw an acquisition function: minus one plausible objective, of `(m, d)` points."""
+    path = posterior.sample_path(key)
+    return lambda x: -path(x)
+
+
+class Maximum(Record):
+    """The best `(d,)` point found, and the acquisition's value there."""
+
+    x: Array
+    value: Array
+
+
+def maximize_acquisition(
+    key: Array,
+    acquisition: Callable[[Array], Array],
+    low: ArrayLike,
+    high: ArrayLike,
+    *,
+    num_candidates: int = 512,
+    num_starts: int = 8,
+    max_evals: int = 50,
+) -> Maximum:
+    """Maximise a differentiable function in a box, by L-BFGS from the best of random points.
+
+    Args:
+        key: Draws the candidates.
+        acquisition: Maps `(m, d)` points to `(m,)` values.
+        low: `(d,)` lower bounds.
+        high: `(d,)` upper bounds.
+        num_candidates: Static. They are split into `num_starts` groups, whose best are the starts.
+        num_starts: Static.
+        max_evals: Evaluations of the gradient for each start.
+    """
+    (low, high), ok = _checked(low=as_floats(low, "low", ndim=1), high=high)
+    ok &= require(low <= high, "low must not exceed high")
+    if not 1 <= num_starts <= num_candidates:
+        raise ValueError(f"num_starts must be from 1 to num_candidates; got {num_starts}")
+    origin, span = jnp.asarray(low), jnp.asarray(high - low)
+    shape = (num_starts, num_candidates // num_starts, len(low))
+    groups = jax.random.uniform(key, shape, span.dtype)
+
+    def search(candidates: Array) -> Maximum:
+        def score(unit: Array) -> Array:
+            return acquisition(origin + unit * span)
+
+        start = candidates[jnp.nanargmax(score(candidates))]
+        return climb(score, start, jnp.zeros_like(span), jnp.ones_like(span), max_evals)
+
+    found = jax.vmap(search)(groups)
+    best = jnp.nanargmax(found.value)
+    return nan_unless(ok, Maximum(origin + found.x[best] * span, found.value[best]))
+
+
+def climb(
+    score: Callable[[Array], Array], start: Array, low: Array, high: Array, max_evals: int
+) -> Maximum:
+    """Follow the gradient of `score` from one start, within bounds of about unit width."""
+    reach = 0.05  # The longest first step.
+    found = minimize(
+        lambda z: -score(reach * z[None])[0],
+        start / reach,
+        bounds=(low / reach, high / reach),
+        tol=1e-5,
+        max_evals=max_evals,
+    )
+    return Maximum(jnp.clip(reach * found.params, low, high), -found.value)
+
+
+def log_improvement(gain: Array, std: Array) -> Array:
+    """`log E[max(gain + std * normal, 0)]` for positive `std`, unchecked."""
+    return jnp.log(std) + _log_unit_improvement(gain / std)
+
+
+@jax.custom_jvp
+def _log_unit_improvement(z: Array) -> Array:
+    return _with_slope(z)[0]
+
+
+@_log_unit_improvement.defjvp
+def _log_unit_improvement_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    value, slope = _with_slope(primals[0])
+    return value, slope * tangents[0]
+
+
+def _with_slope(z: Array) -> tuple[Array, Array]:
+    """`log(pdf(z) + z cdf(z))` and its derivative."""
+    switch, depth = (-6, 20) if z.dtype == jnp.float64 else (-3, 14)
+    near, far = jnp.maximum(z, switch), -jnp.minimum(z, switch)
+    cdf = jax.lax.erfc(-near / math.sqrt(2)) / 2
+    direct = jnp.exp(-(near**2) / 2) / math.sqrt(2 * math.pi) + near * cdf
+    # In the tail those two terms cancel. Laplace's continued fraction for cdf / pdf does not.
+    slope = far
+    for k in range(depth, 1, -1):
+        slope = far + k / slope
+    tail = -(far**2) / 2 - math.log(2 * math.pi) / 2 - jnp.log(far * slope + 1)
+    return jnp.where(z > switch, jnp.log(direct), tail), jnp.where(z > switch, cdf / direct, slope)
+
+
+@jax.jit
+def _log_improvement_or_gain(gain: Array, std: Array) -> Array:
+    certain = std <= jnp.finfo(jnp.result_type(gain, std)).tiny ** 0.25 * jnp.abs(gain)
+    gains = certain & (gain > 0)
+    log_gain = jnp.where(gains, jnp.log(jnp.where(gains, gain, 1)), -jnp.inf)
+    return jnp.where(certain, log_gain, log_improvement(gain, jnp.where(certain, 1, std)))
+
+
+def _checked(**values: ArrayLike) -> tuple[list[AnyArray], Array | bool]:
+    arrays = {name: as_floats(value, name) for name, value in values.items()}
+    if len({array.shape for array in arrays.values()} - {()}) > 1:
+        shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
+        raise ValueError(f"arguments must be scalars or share one shape; got {shapes}")
+    ok = require(arrays.get("std", 0) >= 0, "std must not be negative or NaN")
+    for name, array in arrays.items():
+        ok &= require_finite(array, name)
+    return list(arrays.values()), ok

@@ -1,0 +1,131 @@
+"""How users describe what to search."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from numbers import Real as Number
+from typing import Any
+
+import numpy as np
+
+from jaxprob._record import Record, static
+
+
+class Real(Record):
+    """A number from `low` to `high` inclusive. `log` searches its orders of magnitude evenly."""
+
+    low: float = static()
+    high: float = static()
+    log: bool = static(default=False)
+
+    def __post_init__(self) -> None:
+        _check_range(self)
+
+
+class Integer(Record):
+    """A whole number from `low` to `high` inclusive, on a log scale if `log`."""
+
+    low: int = static()
+    high: int = static()
+    log: bool = static(default=False)
+
+    def __post_init__(self) -> None:
+        _check_range(self)
+        if any(end != int(end) or abs(end) > 2**50 for end in (self.low, self.high)):
+            raise ValueError(f"bounds must be whole numbers within 2**50 of zero; got {self}")
+
+
+class Categorical(Record):
+    """One of `choices`, which have no order and may be any objects."""
+
+    choices: Sequence[Any] = static()
+
+    def __post_init__(self) -> None:
+        if isinstance(self.choices, str | set | frozenset):
+            raise TypeError(f"choices must be a list, whose order is fixed; got {self.choices!r}")
+        object.__setattr__(self, "choices", tuple(map(plain, self.choices)))
+        if not self.choices:
+            raise ValueError("choices must not be empty")
+        for position, choice in enumerate(self.choices):
+            if self.index(choice) != position:
+                raise ValueError(f"choices must differ; {choice!r} is listed twice")
+
+    def index(self, value: Any) -> int | None:
+        """The position of `value` among the choices, if it is one. True is not 1 here."""
+        value = plain(value)
+        for position, choice in enumerate(self.choices):
+            same_kind = isinstance(choice, bool) == isinstance(value, bool)
+            if choice is value or (same_kind and np.array_equal(*map(_boxed, (choice, value)))):
+                return position
+        return None
+
+
+type Parameter = Real | Integer | Categorical
+
+
+class Pool(Record):
+    """A finite list of candidates, such as the recipes that a laboratory can make.
+
+    Attributes:
+        candidates: A list of dicts, a dict of columns, or a pandas or polars frame. Columns of
+            numbers are ordered, and all others are categorical. Repeated rows count once.
+        log: The columns to model on a log scale. By default, those that are positive and span a
+            factor of 100 or more.
+    """
+
+    candidates: Any = static()
+    log: Collection[str] | None = static(default=None)
+
+    def __post_init__(self) -> None:
+        table = self.candidates
+        if isinstance(table, Sequence) and all(isinstance(row, Mapping) for row in table):
+            if any(row.keys() != table[0].keys() for row in table):
+                raise ValueError("every candidate must have the same names")
+            table = {name: [row[name] for row in table] for name in (table[0] if table else ())}
+        if not isinstance(table, Mapping) and not hasattr(table, "columns"):
+            raise TypeError("candidates must be a list of dicts, a dict of columns or a frame")
+        names = table if isinstance(table, Mapping) else table.columns
+        columns = {name: list(map(plain, table[name])) for name in names}
+        lengths = {len(column) for column in columns.values()}
+        if len(lengths) != 1 or lengths == {0}:
+            raise ValueError(
+                f"candidates need columns of one non-zero length; got {sorted(lengths)}"
+            )
+        if unknown := set(self.log or ()) - set(columns):
+            raise ValueError(f"log names {sorted(unknown)}, which are not among the columns")
+        object.__setattr__(self, "candidates", columns)
+
+    def parameters(self) -> dict[str, Parameter]:
+        """The parameter that each column spans."""
+        return {name: self._spanning(name, column) for name, column in self.candidates.items()}
+
+    def _spanning(self, name: str, column: list[Any]) -> Parameter:
+        numbers = [isinstance(v, Number) and not isinstance(v, bool) for v in column]
+        gaps = [
+            i for i, v in enumerate(column) if v is None or (numbers[i] and not math.isfinite(v))
+        ]
+        if gaps and any(numbers):
+            raise ValueError(f"column {name!r} has a missing or infinite value in row {gaps[0]}")
+        if not all(numbers):
+            return Categorical(list({repr(value): value for value in column}.values()))
+        low, high = min(column), max(column)
+        log = 0 < 100 * low <= high if self.log is None else name in self.log
+        whole = all(isinstance(value, int) for value in column)
+        return (Integer if whole else Real)(low, high, log)
+
+
+def plain(value: Any) -> Any:
+    """Turn a NumPy scalar into Python's own."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _boxed(value: Any) -> Any:
+    """Arrays compare element by element; anything else compares as one object."""
+    return value if hasattr(value, "shape") else np.fromiter([value], object)
+
+
+def _check_range(parameter: Real | Integer) -> None:
+    low, high = parameter.low, parameter.high
+    if not (isinstance(low, Number) and isinstance(high, Number) and 0 <= high - low < math.inf):
+        raise ValueError(f"bounds must be finite numbers with low <= high; got {low!r}, {high!r}")
+    if parameter.log and low <= 0:
+        raise ValueError(f"a log scale needs a positive lower bound; got {low}")

@@ -1,0 +1,170 @@
+"""Decides how the next point is chosen: by design, from a list, or by a search of the cube."""
+
+import math
+from typing import Literal, get_args
+
+import jax
+import numpy as np
+
+from jaxprob.bayesopt import _search
+from jaxprob.bayesopt._design import design, design_size
+from jaxprob.bayesopt._embedding import Embedding
+from jaxprob.bayesopt._modeller import History, Modeller
+from jaxprob.bayesopt._space import Rows, Space
+
+Strategy = Literal["auto", "global", "trust_region", "additive", "embedding"]
+
+CHUNK = 1024
+
+_next_point = jax.jit(_search.search)
+_rank = jax.jit(_search.rank)
+
+
+class SpaceExhaustedError(Exception):
+    """Every point of a finite space has been suggested."""
+
+
+class View:
+    """The space as the model sees it: a unit cube, perhaps embedded, padded to a common width."""
+
+    def __init__(self, space: Space, embedding: Embedding | None) -> None:
+        self._full, self._embedding = space.cube, embedding
+        inner = embedding.cube if embedding else space.cube
+        self._width = len(inner.low)
+        self.cube = inner.padded(-(-self._width // 8) * 8)
+
+    def points(self, rows: Rows) -> Rows:
+        """Where `(n, d)` rows lie."""
+        unit = self._full.to_unit(rows)
+        points = np.zeros((len(rows), len(self.cube.low)))
+        points[:, : self._width] = self._embedding.project(unit) if self._embedding else unit
+        return points
+
+    def rows(self, points: Rows) -> Rows:
+        """The rows that points stand for."""
+        unit = points[..., : self._width]
+        rows: Rows = self._full.from_unit(self._embedding.lift(unit) if self._embedding else unit)
+        return rows
+
+    def distances(self, a: Rows, b: Rows) -> Rows:
+        """Squared distances between two sets of points; another category is far away."""
+        squares = (a[:, None] - b) ** 2
+        distances: Rows = np.where(self.cube.categorical, squares > 0, squares).sum(axis=-1)
+        return distances
+
+
+class Proposer:
+    """Suggests points from a history. It keeps nothing else but the modeller's memory."""
+
+    def __init__(self, space: Space, *, seed: int, noisy: bool, strategy: Strategy) -> None:
+        if strategy not in get_args(Strategy):
+            raise ValueError(f"strategy must be one of {get_args(Strategy)}; got {strategy!r}")
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise ValueError(f"seed must be a whole number, 0 or more; got {seed!r}")
+        self._space, self._seed, self._noisy, self._strategy = space, seed, noisy, strategy
+        self.modeller = Modeller(additive=strategy == "additive", noisy=noisy)
+        self._view = View(space, None)
+
+    def propose(self, history: History, number: int) -> tuple[Rows, float]:
+        """The row for trial `number`, and the largest expected improvement (NaN with no model)."""
+        view, rng = self._view_for(history), np.random.default_rng([self._seed, 1, number])
+        taken = history.rows[history.states == "pending"] if self._noisy else history.rows
+        options = None if self._space.listed is None else _without(self._space.listed, taken)
+        if options is not None and not len(options):
+            raise SpaceExhaustedError("every point of the space has been suggested")
+
+        row, gain = None, math.nan
+        if len(history.rows) < (size := design_size(view.cube)):
+            draws = np.random.default_rng([self._seed, 0]).random((2, size, len(view.cube.low)))
+            point = design(draws, view.cube)[len(history.rows)]
+            row = view.rows(point)
+            if options is not None:
+                row = options[view.distances(view.points(options), point[None]).argmin()]
+        elif history.informative():
+            # A greedy step beside a pending one would nearly repeat it.
+            local = (
+                number % 2 == 1 and self._strategy != "global" and "pending" not in history.states
+            )
+            with jax.enable_x64(True):
+                row, gain = self._guided(history, view, options, rng, local)
+        if row is None or not len(_without(row[None], taken)):
+            row = self._far_from(history, view, options, taken, rng)
+        return row, gain
+
+    def predict(self, history: History, rows: Rows, deviations: list[float]) -> Rows:
+        """The modelled loss at `rows`, one row for each number of standard deviations given."""
+        view, memory = self._view_for(history), dict(self.modeller.memory)
+        settled = History(*(field[history.states != "pending"] for field in history))  # type: ignore[arg-type]
+        with jax.enable_x64(True):
+            beliefs, origin, span = self._beliefs(settled, view)
+            model = beliefs.objective
+            found = jax.device_get(model.posterior.predict(view.points(rows)))
+        # Looking must not change the next suggestion.
+        self.modeller.memory = memory
+        warped = found.mean + np.outer(deviations, np.sqrt(found.latent_variance))
+        losses: Rows = origin + span * jax.device_get(model.warp).inverse(warped)
+        return losses
+
+    def _view_for(self, history: History) -> View:
+        if self._strategy != "embedding":
+            return self._view
+        rng = np.random.default_rng([self._seed, 2])
+        return View(self._space, Embedding(self._space.cube, rng, len(history.rows)))
+
+    def _beliefs(self, history: History, view: View) -> tuple[_search.Beliefs, float, float]:
+        kept, count = history.capped(), int(np.sum(history.states != "pending"))
+        return self.modeller.beliefs(
+            kept, view.points(kept.rows), view.cube, count
+        ), *kept.loss_scale()
+
+    def _guided(
+        self,
+        history: History,
+        view: View,
+        options: Rows | None,
+        rng: np.random.Generator,
+        local: bool,
+    ) -> tuple[Rows, float]:
+        beliefs, _, span = self._beliefs(history, view)
+        if options is None:
+            draws = rng.random(_search.draws_shape(len(view.cube.low)))
+            point, gain = _next_point(
+                beliefs, view.cube, draws, local, self._strategy == "trust_region"
+            )
+            return view.rows(np.asarray(point)), span * float(gain)
+        # Shuffled, so that ties do not favour the first rows.
+        options = rng.permutation(options)
+        chunks = np.resize(
+            view.points(options), (-(-len(options) // CHUNK), CHUNK, len(view.cube.low))
+        )
+        far, near, gains = np.hstack([_rank(beliefs, chunk) for chunk in chunks])[:, : len(options)]
+        refine = local and near.max() > math.log(_search.WORTHWHILE)
+        return options[(near if refine else far).argmax()], span * float(gains.max())
+
+    def _far_from(
+        self,
+        history: History,
+        view: View,
+        options: Rows | None,
+        taken: Rows,
+        rng: np.random.Generator,
+    ) -> Rows:
+        """Of a few random new points, the one furthest from all trials."""
+        for tries in (16, 65536):
+            if options is None:
+                found = _without(view.rows(rng.random((tries, len(view.cube.low)))), taken)[:16]
+            else:
+                found = rng.permutation(options)[:16]
+            if len(found):
+                gaps = view.distances(view.points(found), view.points(history.rows)).min(axis=1)
+                row: Rows = found[gaps.argmax()]
+                return row
+        raise SpaceExhaustedError("no untried point of the space could be found")
+
+
+def _without(rows: Rows, taken: Rows) -> Rows:
+    def keys(array: Rows) -> Rows:
+        # Adding zero turns -0.0, which has other bytes, into 0.0.
+        return np.ascontiguousarray(array + 0.0).view(f"V{8 * array.shape[1]}")[:, 0]
+
+    return rows[~np.isin(keys(rows), keys(taken))]

@@ -1,0 +1,161 @@
+"""From fitted models to the next point: log expected improvement, maximised near and far."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import log_ndtr
+
+from jaxprob.bayesopt._acquisition import climb, log_improvement
+from jaxprob.bayesopt._cube import Cube
+from jaxprob.bayesopt._surrogate import Model
+
+
+class Group(NamedTuple):
+    """How one start's candidates are made from the best point so far."""
+
+    local: bool  # Confined to the trust region, and scored greedily.
+    share: float  # Of the coordinates that change; at least one to three do.
+    decades: float  # The range of step sizes; 0 draws the changed coordinates anew.
+    relaxed: bool  # Integers follow the gradient too, and are rounded afterwards.
+
+
+GROUPS = (
+    Group(False, 1.0, 0, True),
+    Group(False, 1.0, 0, False),
+    Group(False, 0.5, 0, True),
+    Group(False, 0.0, 0, False),
+    Group(False, 0.0, 1, False),
+    Group(False, 0.5, 3, True),
+    Group(True, 0.0, 1, False),
+    Group(True, 0.5, 3, True),
+)
+GROUP_SIZE = 48
+CLIMB_EVALS = 20
+GREED = 0.3
+"""A local step multiplies the model's standard deviation by this."""
+WORTHWHILE = 1e-6
+"""The gain, in standard deviations of the outcome, below which local steps stop."""
+
+
+class Beliefs(NamedTuple):
+    """What is known about the trials. All models share the same rows.
+
+    Attributes:
+        objective: To minimise.
+        constraints: Models, each with the value in [0, 1] that it must not exceed.
+        eligible: Rows that may count as the best so far, if feasible.
+        taken: Rows that must not be suggested again.
+    """
+
+    objective: Model
+    constraints: tuple[tuple[Model, Array], ...]
+    eligible: Array
+    taken: Array
+
+    def standings(self) -> Array:
+        """Each trial's smoothed value; infinite unless it is eligible and feasible."""
+        feasible = self.eligible
+        for model, limit in self.constraints:
+            feasible &= model.means <= model.warp(limit)
+        return jnp.where(feasible, self.objective.means, jnp.inf)
+
+    def score(self, x: Array, boldness: Array | float) -> Array:
+        """Log of the expected improvement times the chance of meeting every constraint."""
+        best = self.standings().min()
+        mean, std = _predict(self.objective, x)
+        score = log_improvement(jnp.where(best < jnp.inf, best, 0) - mean, boldness * std)
+        score = jnp.where(best < jnp.inf, score, 0)
+        for model, limit in self.constraints:
+            mean, std = _predict(model, x)
+            score += log_ndtr((model.warp(limit) - mean) / std)
+        return score
+
+    def gain(self, score: Array) -> Array:
+        """A score as an improvement on the [0, 1] scale; NaN until a trial is feasible."""
+        best, warp = self.standings().min(), self.objective.warp
+        gain: Array = warp.inverse(best) - warp.inverse(best - jnp.exp(score))
+        return jnp.where(best < jnp.inf, gain, jnp.nan)
+
+
+def draws_shape(dimensions: int) -> tuple[int, ...]:
+    """The shape of the uniform numbers that `search` needs."""
+    return 2, len(GROUPS), GROUP_SIZE, dimensions + 1
+
+
+@jax.default_matmul_precision("highest")
+def search(
+    beliefs: Beliefs, cube: Cube, draws: Array, local_turn: Array, confined: Array | bool
+) -> tuple[Array, Array]:
+    """Return the next point of the cube, and the expected improvement of the best global one.
+
+    Args:
+        beliefs: The models.
+        cube: The space.
+        draws: Uniform numbers of shape `draws_shape`.
+        local_turn: Whether to take the greedy local step, if it promises anything.
+        confined: Whether the other steps also stay inside the trust region.
+    """
+    groups = Group(*map(jnp.array, zip(*GROUPS, strict=True)))
+    local, relaxed = jnp.asarray(groups.local), jnp.asarray(groups.relaxed)
+    x = beliefs.objective.posterior.x
+    leader = beliefs.standings().argmin()
+    reach = jnp.where((local | confined)[:, None], _trust_region(beliefs, cube, leader), 1)
+    low, high = jnp.maximum(x[leader] - reach, 0), jnp.minimum(x[leader] + reach, 1)
+    boldness = jnp.where(local, GREED, 1).astype(x.dtype)
+
+    def judge(points: Array) -> tuple[Array, Array]:
+        """Snap `(groups, m, d)` points, and keep each group's best new one."""
+        points = cube.snap(points)
+        flat = points.reshape(-1, x.shape[1])
+        distances = jnp.sum((flat.T[:, :, None] - x.T[:, None]) ** 2, axis=0)
+        repeated = jnp.any(beliefs.taken & (distances < 1e-12), axis=1)
+        scores = beliefs.score(flat, jnp.repeat(boldness, points.shape[1]))
+        scores = jnp.where(repeated | jnp.isnan(scores), -jnp.inf, scores).reshape(len(GROUPS), -1)
+        return points[jnp.arange(len(GROUPS)), scores.argmax(axis=1)], scores.max(axis=1)
+
+    def ascend(start: Array, low: Array, high: Array, boldness: Array, relaxed: Array) -> Array:
+        fixed = cube.categorical | ~cube.varies | (cube.discrete & ~relaxed)
+        low, high = jnp.where(fixed, start, low), jnp.where(fixed, start, high)
+        return climb(lambda p: beliefs.score(p, boldness), start, low, high, CLIMB_EVALS).x
+
+    starts, _ = judge(
+        jax.vmap(_candidates, (0, 1, 0, 0, None, None))(groups, draws, low, high, x[leader], cube)
+    )
+    peaks = jax.vmap(ascend)(starts, low, high, boldness, relaxed)
+    points, scores = judge(jnp.stack([peaks, starts], axis=1))
+    near, far = jnp.where(local, scores, -jnp.inf), jnp.where(local, -jnp.inf, scores)
+    refine = local_turn & (near.max() > jnp.log(WORTHWHILE))
+    return points[jnp.where(refine, near, far).argmax()], beliefs.gain(far.max())
+
+
+@jax.default_matmul_precision("highest")
+def rank(beliefs: Beliefs, x: Array) -> tuple[Array, Array, Array]:
+    """The scores of listed points for a global and a local step, and their expected improvement."""
+    far = beliefs.score(x, 1.0)
+    return far, beliefs.score(x, GREED), beliefs.gain(far)
+
+
+def _predict(model: Model, x: Array) -> tuple[Array, Array]:
+    mean, variance = model.posterior.moments(x)
+    return mean, jnp.sqrt(variance + jnp.finfo(x.dtype).eps)
+
+
+def _trust_region(beliefs: Beliefs, cube: Cube, leader: Array) -> Array:
+    """Half-widths in proportion to the length scales. They halve every 8 trials without a gain."""
+    rates = jnp.where(cube.varies, beliefs.objective.posterior.kernel.rates, 1)  # type: ignore[attr-defined]
+    shape = jnp.sqrt(jnp.exp(jnp.mean(jnp.log(rates), where=cube.varies)) / rates)
+    stalled = jnp.sum(beliefs.eligible & (jnp.arange(len(beliefs.eligible)) > leader))
+    return jnp.where(cube.categorical, 1, 0.2 * shape / (1 << stalled // 8 % 4))
+
+
+def _candidates(
+    group: Group, draws: Array, low: Array, high: Array, centre: Array, cube: Cube
+) -> Array:
+    (where, which), (count, size) = draws[..., :-1], draws[..., -1:]
+    changed = which < jnp.maximum(group.share, (1 + 2 * count) / cube.varies.sum())
+    step = (where - 0.5) * (high - low) * 10 ** (-group.decades * size)
+    anew = cube.categorical | (group.decades == 0)
+    moved = jnp.where(anew, low + where * (high - low), jnp.clip(centre + step, low, high))
+    return jnp.where(changed, moved, centre)

@@ -1,0 +1,43 @@
+"""The saved form of a study: plain values and arrays, in the project's one storage format."""
+
+from typing import Any
+
+from jaxprob import storage
+from jaxprob._files import PathLike
+from jaxprob.bayesopt._space import Rows, Space
+from jaxprob.bayesopt._trials import Trial
+
+VERSION = 1
+
+type Memory = dict[str, tuple[Rows, int]]
+
+
+def save(
+    path: PathLike, settings: dict[str, Any], rows: Rows, trials: list[Trial], memory: Memory
+) -> None:
+    """Write atomically. Parameters go as rows of numbers, so choices may be any objects."""
+    fields = [{k: v for k, v in vars(trial).items() if k != "params"} for trial in trials]
+    study = {"study": VERSION, "settings": settings, "rows": rows, "trials": fields}
+    storage.save(path, study | {"memory": memory})
+
+
+def load(
+    path: PathLike, settings: dict[str, Any], space: Space
+) -> tuple[Rows, list[Trial], Memory]:
+    """Read a study, refusing one whose trials would mean something else under `settings`."""
+    study = storage.load(path)
+    if not isinstance(study, dict) or "study" not in study:
+        raise ValueError(f"{path} holds something other than a study")
+    if study["study"] > VERSION:
+        raise ValueError(f"{path} is a study from a newer release; upgrade jaxprob")
+    for name, saved in study["settings"].items():
+        if saved != settings[name]:
+            raise ValueError(
+                f"{path} was saved with {name} {saved}, not {settings[name]}. Use another path; "
+                "warm_start can carry the trials over"
+            )
+    # The same space may list its parameters in another order.
+    order = [list(study["settings"]["space"]).index(name) for name in space.parameters]
+    rows = study["rows"][:, order]
+    pairs = zip(rows, study["trials"], strict=True)
+    return rows, [Trial(space.decode(row), **fields) for row, fields in pairs], study["memory"]

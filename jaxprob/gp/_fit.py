@@ -1,0 +1,124 @@
+"""Hyperparameters by maximum a posteriori, with priors scaled to the data and the dimension."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from jaxprob._arrays import ArrayLike, nan_unless, require
+from jaxprob._optimize import Minimum, minimize
+from jaxprob._record import Record
+from jaxprob.gp._inputs import Data, as_data, as_kernel, as_noise
+from jaxprob.gp._kernel import Kernel
+from jaxprob.gp._kernels import Matern
+from jaxprob.gp._posterior import Posterior, Prediction, conditioned, evidence
+from jaxprob.gp._precision import run
+
+PRIOR_SPREAD = {"variance": 3.0, "noise": 5.0, "period": 0.5}
+"""Standard deviations of the log-normal priors; 1.75 for the other hyperparameters."""
+
+
+class Fit(Record):
+    """A GP with fitted hyperparameters, in the units of the data.
+
+    Attributes:
+        posterior: For samples and covariances. It holds the fitted `kernel` and `noise_variance`.
+        log_likelihood: The log marginal likelihood at the fitted values, without the priors.
+        converged: Whether the best start stopped improving before `max_iters`.
+        num_iters: The steps it took.
+    """
+
+    posterior: Posterior
+    log_likelihood: Array
+    converged: Array
+    num_iters: Array
+
+    def predict(self, x: ArrayLike) -> Prediction:
+        """Means and variances at `(m, d)` points."""
+        return self.posterior.predict(x)
+
+
+def fit(
+    x: ArrayLike,
+    y: ArrayLike,
+    kernel: Kernel | None = None,
+    *,
+    noise_variance: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    num_restarts: int = 3,
+    max_iters: int = 200,
+) -> Fit:
+    """Fit a kernel's hyperparameters and the noise, and condition on the data.
+
+    Each has a wide log-normal prior, centred on the value given in `kernel` or, for None, on one
+    that suits the data: a length scale of `sqrt(d) / 2` times each column's range, and the variance
+    of `y`. So the fit does not depend on units. The prior mean is the mean of `y`.
+
+    Args:
+        x: `(n, d)` inputs, or `(n,)` in one dimension.
+        y: `(n,)` observations.
+        kernel: By default Matern 5/2 with a length scale for each column.
+        noise_variance: A known scalar or `(n,)`; fitted if None.
+        mask: `(n,)` booleans; rows marked false are ignored.
+        num_restarts: Static. Each further start has 5 times shorter length scales and less noise.
+        max_iters: L-BFGS steps for each start.
+
+    Examples:
+        >>> x = np.linspace(0, 6000, 20)
+        >>> fit(x, np.sin(x / 1000)).predict([1571.0]).mean.round(2).tolist()
+        [1.0]
+    """
+    if num_restarts < 1:
+        raise ValueError(f"num_restarts must be at least 1; got {num_restarts}")
+    data, ok = as_data(x, y, mask)
+    kernel, kernel_ok = as_kernel(Matern() if kernel is None else kernel)
+    noise, noise_ok = (
+        (None, True) if noise_variance is None else as_noise(noise_variance, len(data.y))
+    )
+    ok &= kernel_ok & noise_ok & require(data.mask.any(), "mask must leave at least one row")
+    return nan_unless(ok, run(_fit, kernel, data, noise, np.arange(num_restarts), max_iters))
+
+
+@jax.jit
+def _fit(
+    kernel: Kernel, data: Data, known_noise: Array | None, starts: Array, max_iters: Array
+) -> Fit:
+    data = data.cleaned()
+    dtype = data.y.dtype
+    mean, variance = jnp.mean(data.y, where=data.mask), jnp.var(data.y, where=data.mask)
+    variance = jnp.where(variance > 0, variance, 1)
+
+    def guess(fineness: Array) -> dict[str, Any]:
+        noise = {"noise": variance / (10 * fineness)} if known_noise is None else {}
+        values = {"kernel": kernel.scaled_to(data.x, variance, fineness)} | noise
+        logs: dict[str, Any] = jax.tree.map(lambda leaf: jnp.log(leaf.astype(dtype)), values)
+        return logs
+
+    def spread_of(path: Any, leaf: Array) -> Array:
+        name = jax.tree_util.keystr(path[-1:], simple=True)
+        return jnp.full_like(leaf, PRIOR_SPREAD.get(name, 1.75))
+
+    typical = guess(jnp.ones((), dtype))
+    centre, unravel = ravel_pytree(typical)
+    spread = ravel_pytree(jax.tree.map_with_path(spread_of, typical))[0]
+
+    def model(offsets: Array) -> tuple[Kernel, Data, Array, Array]:
+        values = unravel(jnp.exp(centre + offsets))
+        return values["kernel"], data, values.get("noise", known_noise).astype(dtype), mean
+
+    def loss(offsets: Array) -> Array:
+        # Measured against the likelihood's own units, so that the stopping rule is free of them.
+        units = data.mask.sum(dtype=dtype) * jnp.log(variance) / 2
+        return jnp.sum((offsets / spread) ** 2) / 2 - evidence(*model(offsets)) - units
+
+    def search(start: Array) -> Minimum[Array]:
+        first = ravel_pytree(guess(5 ** start.astype(dtype)))[0] - centre
+        return minimize(loss, first, max_iters=max_iters, tol=1e-7)
+
+    found = jax.lax.map(search, starts)
+    best = jax.tree.map(lambda leaf: leaf[jnp.nanargmin(found.value)], found)
+    fitted = model(best.params)
+    return Fit(conditioned(*fitted), evidence(*fitted), best.converged, best.num_iters)

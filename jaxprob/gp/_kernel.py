@@ -1,0 +1,109 @@
+"""What every kernel provides, and the ways to combine kernels."""
+
+import math
+from collections.abc import Callable
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxprob._record import Record
+
+
+class Kernel(Record):
+    """A covariance function, whose leaves are its positive hyperparameters.
+
+    A subclass defines `__call__`; pathwise samples also need `features`.
+    """
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        """The `(n, m)` covariances between the rows of `a`, `(n, d)`, and of `b`, `(m, d)`."""
+        raise NotImplementedError(f"{type(self).__name__} must define __call__")
+
+    def diagonal(self, x: Array) -> Array:
+        """The `(n,)` prior variances at the rows of `x`."""
+        return jax.vmap(lambda row: self(row[None], row[None])[0, 0])(x)
+
+    def features(self, key: Array, x: Array, count: int) -> Array:
+        """`(n, count)` independent random functions of zero mean with this covariance."""
+        raise NotImplementedError(f"{type(self).__name__} must define features to sample paths")
+
+    def scaled_to(self, x: Array, variance: Array, fineness: Array) -> Self:
+        """Fill in hyperparameters left as None, to suit inputs `x` and outputs of `variance`.
+
+        Length scales get their typical value divided by `fineness`.
+        """
+        return self
+
+    def __add__(self, other: "Kernel") -> "Sum":
+        return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    def __mul__(self, other: "Kernel") -> "Product":
+        return Product(self, other) if isinstance(other, Kernel) else NotImplemented
+
+
+class Sum(Kernel):
+    """The kernel of the sum of two independent functions: `left + right`."""
+
+    left: Kernel
+    right: Kernel
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return self.left(a, b) + self.right(a, b)
+
+    def features(self, key: Array, x: Array, count: int) -> Array:
+        one, other = jax.random.split(key)
+        return self.left.features(one, x, count) + self.right.features(other, x, count)
+
+    def scaled_to(self, x: Array, variance: Array, fineness: Array) -> Self:
+        # Alike terms that start alike would never separate.
+        left = self.left.scaled_to(x, variance / 2, fineness)
+        return self.replace(left=left, right=self.right.scaled_to(x, variance / 2, 2 * fineness))
+
+
+class Product(Kernel):
+    """The kernel of the product of two independent functions: `left * right`."""
+
+    left: Kernel
+    right: Kernel
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return self.left(a, b) * self.right(a, b)
+
+    def features(self, key: Array, x: Array, count: int) -> Array:
+        one, other = jax.random.split(key)
+        return self.left.features(one, x, count) * self.right.features(other, x, count)
+
+    def scaled_to(self, x: Array, variance: Array, fineness: Array) -> Self:
+        right = self.right.scaled_to(x, jnp.ones_like(variance), fineness)
+        return self.replace(left=self.left.scaled_to(x, variance, fineness), right=right)
+
+
+class Additive(Kernel):
+    """A sum of one-dimensional functions, one for each column, with no interactions.
+
+    Each hyperparameter of `base` is a scalar or has one value for each column. The result is the
+    mean over the columns, so it has the variance of `base`. For groups of interacting columns,
+    add kernels that have `dims`.
+    """
+
+    base: Kernel
+
+    def _each_column(self, term: Callable[..., Array], *columns: Array) -> Array:
+        size = len(columns[0])
+        bases = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, size), self.base)
+        return jax.vmap(term)(bases, *columns)
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        terms = self._each_column(type(self.base).__call__, a.T[..., None], b.T[..., None])
+        return terms.mean(axis=0)
+
+    def features(self, key: Array, x: Array, count: int) -> Array:
+        keys, columns = jax.random.split(key, x.shape[1]), x.T[..., None]
+        terms = self._each_column(lambda k, *args: k.features(*args, count), keys, columns)
+        return terms.sum(axis=0) / math.sqrt(x.shape[1])
+
+    def scaled_to(self, x: Array, variance: Array, fineness: Array) -> Self:
+        bases = self._each_column(lambda k, c: k.scaled_to(c, variance, fineness), x.T[..., None])
+        return self.replace(base=jax.tree.map(jnp.ravel, bases))

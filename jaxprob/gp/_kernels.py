@@ -1,0 +1,196 @@
+"""The basic kernels.
+
+A hyperparameter left as None is 1 when the kernel is used as it stands, and is chosen from the data
+by `fit`. `lengthscale` is a scalar or has one value for each column. `dims`, a tuple, picks the
+columns that a kernel sees.
+"""
+
+import math
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxprob._arrays import ArrayLike
+from jaxprob._record import static
+from jaxprob.gp._kernel import Kernel
+
+type Hyperparameter = ArrayLike | None
+
+
+def matern(squared_distance: Array, nu: float) -> Array:
+    """The Matern correlation for `nu` of 0.5, 1.5 or 2.5, with a finite gradient at zero."""
+    r = jnp.sqrt(2 * nu * squared_distance + jnp.finfo(squared_distance.dtype).tiny)
+    if nu not in (0.5, 1.5, 2.5):
+        raise ValueError(f"nu must be 0.5, 1.5 or 2.5; got {nu}. RBF is the smooth limit")
+    return jnp.exp(-r) * (1 if nu == 0.5 else 1 + r if nu == 1.5 else 1 + r + r**2 / 3)
+
+
+def _value(hyperparameter: Hyperparameter, like: Array) -> Array:
+    return jnp.asarray(1 if hyperparameter is None else hyperparameter, like.dtype)
+
+
+def _filled[K: Kernel](kernel: K, **typical: Any) -> K:
+    return kernel.replace(**{k: v for k, v in typical.items() if getattr(kernel, k) is None})
+
+
+def _columns(x: Array, dims: tuple[int, ...] | None) -> Array:
+    if dims is not None and not all(0 <= dim < x.shape[1] for dim in dims):
+        raise ValueError(f"dims {dims} must be among the {x.shape[1]} column(s) of x")
+    return x if dims is None else x[:, jnp.array(dims)]
+
+
+def _per_column(hyperparameter: Hyperparameter, name: str, x: Array) -> Array:
+    value = _value(hyperparameter, x)
+    if value.shape not in ((), x.shape[1:]):
+        raise ValueError(f"{name} must be a scalar or have shape {x.shape[1:]}; got {value.shape}")
+    return value
+
+
+class _Stationary(Kernel):
+    """A function of the scaled squared distance, with random Fourier features."""
+
+    lengthscale: Hyperparameter = None
+    variance: Hyperparameter = None
+    dims: tuple[int, ...] | None = static(default=None)
+
+    def _correlation(self, squared_distance: Array) -> Array:
+        return jnp.exp(-squared_distance / 2)
+
+    def _gaps(self, differences: Array) -> Array:
+        return differences
+
+    def _spectral_precision(self, key: Array, count: int, dtype: Any) -> Array | float:
+        """Each of these kernels is a mixture of RBFs: draw their inverse squared length scales."""
+        return 1.0
+
+    def _phases(self, key: Array, x: Array, scale: Array, count: int) -> Array:
+        direction, size = jax.random.split(key)
+        phases = x / scale @ jax.random.normal(direction, (x.shape[1], count), x.dtype)
+        return phases * jnp.sqrt(self._spectral_precision(size, count, x.dtype))
+
+    def _typical_length(self, x: Array) -> Array:
+        """Distances grow as the root of the dimension, so length scales must too."""
+        span = jnp.ptp(x, axis=0)
+        return jnp.where(span > 0, span, 1) * math.sqrt(x.shape[1]) / 2
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        a, b = _columns(a, self.dims), _columns(b, self.dims)
+        # Subtracting before scaling keeps close points apart when they are far from the origin.
+        gaps = self._gaps(a[:, None] - b) / _per_column(self.lengthscale, "lengthscale", a)
+        return _value(self.variance, a) * self._correlation(jnp.sum(gaps**2, axis=-1))
+
+    def features(self, key: Array, x: Array, count: int) -> Array:
+        x, (frequency, offset) = _columns(x, self.dims), jax.random.split(key)
+        phases = self._phases(frequency, x, _per_column(self.lengthscale, "lengthscale", x), count)
+        phases += jax.random.uniform(offset, (count,), x.dtype, maxval=2 * math.pi)
+        return jnp.sqrt(2 * _value(self.variance, x)) * jnp.cos(phases)
+
+    def scaled_to(self, x: Array, variance: Array, fineness: Array) -> Self:
+        length = self._typical_length(_columns(x, self.dims)) / fineness
+        return _filled(self, lengthscale=length, variance=variance)
+
+
+class RBF(_Stationary):
+    """`variance * exp(-r^2 / 2)`, where `r` is the distance in length scales. Very smooth."""
+
+
+class Matern(_Stationary):
+    """Rougher than `RBF`: `nu` of 0.5, 1.5 and 2.5 give zero, one and two derivatives."""
+
+    nu: float = static(default=2.5)
+
+    def _correlation(self, squared_distance: Array) -> Array:
+        return matern(squared_distance, self.nu)
+
+    def _spectral_precision(self, key: Array, count: int, dtype: Any) -> Array:
+        normals = jax.random.normal(key, (round(2 * self.nu), count), dtype)
+        return 1 / jnp.mean(normals**2, axis=0)
+
+
+class RationalQuadratic(_Stationary):
+    """`variance * (1 + r^2 / (2 alpha))^-alpha`: a mixture of RBFs of many length scales."""
+
+    alpha: ArrayLike = 1.0
+
+    def _correlation(self, squared_distance: Array) -> Array:
+        alpha = _value(self.alpha, squared_distance)
+        return jnp.exp(-alpha * jnp.log1p(squared_distance / (2 * alpha)))
+
+    def _spectral_precision(self, key: Array, count: int, dtype: Any) -> Array:
+        alpha = jnp.asarray(self.alpha, dtype)
+        return jax.random.gamma(key, alpha, (count,), dtype) / alpha
+
+
+class Periodic(_Stationary):
+    """`variance * exp(-2 sum sin^2(pi gap / period) / lengthscale^2)`.
+
+    `period` is in the units of `x`, and `fit` only refines it. `lengthscale` has no units.
+    """
+
+    period: ArrayLike = 1.0
+
+    def _gaps(self, differences: Array) -> Array:
+        return 2 * jnp.sin(
+            math.pi * differences / _per_column(self.period, "period", differences[0])
+        )
+
+    def _phases(self, key: Array, x: Array, scale: Array, count: int) -> Array:
+        angle = 2 * math.pi * x / _per_column(self.period, "period", x)
+        circle = jnp.hstack([jnp.cos(angle) / scale, jnp.sin(angle) / scale])
+        return super()._phases(key, circle, jnp.ones_like(circle[0]), count)
+
+    def _typical_length(self, x: Array) -> Array:
+        return jnp.full_like(x[0], 2 * math.sqrt(x.shape[1]))
+
+
+class Categorical(_Stationary):
+    """For integer codes: each column that differs multiplies by `exp(-1 / (2 lengthscale^2))`."""
+
+    def _gaps(self, differences: Array) -> Array:
+        return (differences != 0).astype(differences.dtype)
+
+    def _phases(self, key: Array, x: Array, scale: Array, count: int) -> Array:
+        # A uniform frequency leaves different integers uncorrelated; a zero one ignores the column.
+        frequency, choice = jax.random.uniform(key, (2, count, x.shape[1]), x.dtype)
+        return x @ jnp.where(choice < jnp.exp(-0.5 / scale**2), 0, 2 * math.pi * frequency).T
+
+    def _typical_length(self, x: Array) -> Array:
+        return jnp.full_like(x[0], math.sqrt(x.shape[1]))
+
+
+class Linear(Kernel):
+    """`sum variance * a * b`: a plane through the origin. `variance` is that of each slope."""
+
+    variance: Hyperparameter = None
+    dims: tuple[int, ...] | None = static(default=None)
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        a, b = _columns(a, self.dims), _columns(b, self.dims)
+        return jnp.matmul(a * _per_column(self.variance, "variance", a), b.T, precision="highest")
+
+    def features(self, key: Array, x: Array, count: int) -> Array:
+        x = _columns(x, self.dims)
+        slopes = jax.random.normal(key, (x.shape[1], count), x.dtype)
+        return x * jnp.sqrt(_per_column(self.variance, "variance", x)) @ slopes
+
+    def scaled_to(self, x: Array, variance: Array, fineness: Array) -> Self:
+        spread = jnp.var(_columns(x, self.dims), axis=0)
+        return _filled(self, variance=variance / jnp.where(spread > 0, spread, 1) / len(spread))
+
+
+class Constant(Kernel):
+    """An unknown offset with the given `variance`."""
+
+    variance: Hyperparameter = None
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return jnp.full((len(a), len(b)), _value(self.variance, a))
+
+    def features(self, key: Array, x: Array, count: int) -> Array:
+        offsets = jnp.sqrt(_value(self.variance, x)) * jax.random.normal(key, (count,), x.dtype)
+        return jnp.broadcast_to(offsets, (len(x), count))
+
+    def scaled_to(self, x: Array, variance: Array, fineness: Array) -> Self:
+        return _filled(self, variance=variance)

@@ -1,0 +1,235 @@
+"""Exact conditioning, prediction and sampling."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import cho_solve
+
+from jaxprob._arrays import ArrayLike, as_floats, is_traced, nan_unless, require, require_finite
+from jaxprob._record import Record, static
+from jaxprob.gp._gaussian import cholesky, log_density, whiten, with_noise
+from jaxprob.gp._inputs import Data, as_data, as_kernel, as_noise, as_points
+from jaxprob.gp._kernel import Kernel
+from jaxprob.gp._precision import run
+
+
+class Prediction(Record):
+    """The posterior at each of `m` points, in the units of `y`.
+
+    Attributes:
+        mean: The expected value of the function, and of a new observation.
+        latent_variance: Uncertainty about the function. More data shrink it to zero.
+        predictive_variance: Uncertainty about a new observation: the latent variance plus noise.
+    """
+
+    mean: Array
+    latent_variance: Array
+    predictive_variance: Array
+
+
+class Posterior(Record):
+    """A GP conditioned on data. Made by `condition`.
+
+    Attributes:
+        kernel: The prior covariance.
+        x: `(n, d)` inputs.
+        mask: `(n,)` the rows that count.
+        noise_variance: A scalar, or one for each row.
+        prior_mean: A constant.
+        factor: The Cholesky factor of the observations' covariance.
+        whitened: `factor^-1 (y - prior_mean)`.
+    """
+
+    kernel: Kernel
+    x: Array
+    mask: Array
+    noise_variance: Array
+    prior_mean: Array
+    factor: Array
+    whitened: Array
+
+    def predict(self, x: ArrayLike) -> Prediction:
+        """Means and variances at `(m, d)` points. Noise given by row is averaged for new ones."""
+        return run(_predict, self, as_points(x, self.x.shape[1]))
+
+    def covariance(self, x: ArrayLike) -> Array:
+        """The `(m, m)` covariance of the latent function at `x`."""
+        return run(_covariance, self, as_points(x, self.x.shape[1]))
+
+    def sample(self, key: Array, x: ArrayLike, num_samples: int = 1) -> Array:
+        """`(num_samples, m)` exact joint draws of the latent function, at a cost of `m^3`."""
+        return run(_sample, self, key, as_points(x, self.x.shape[1]), num_samples=num_samples)
+
+    def sample_path(self, key: Array, *, num_features: int = 1024) -> "Path":
+        """Draw one whole function, to evaluate or differentiate anywhere at linear cost.
+
+        A prior draw made of `num_features` random features is corrected by the data. Over keys,
+        paths have the posterior's exact mean and covariance.
+        """
+        return run(_sample_path, self, key, num_features=num_features)
+
+    def cross_covariance(self, x: Array) -> Array:
+        """The `(n, m)` prior covariances of the data with `x`, zero in masked rows."""
+        return jnp.where(self.mask[:, None], self.kernel(self.x, x.astype(self.x.dtype)), 0)
+
+    def moments(self, x: Array) -> tuple[Array, Array]:
+        """The mean and latent variance at `(m, d)` points, unchecked, for use in compiled code."""
+        projected = whiten(self.factor, self.cross_covariance(x))
+        variance = self.kernel.diagonal(x.astype(self.x.dtype)) - jnp.sum(projected**2, axis=0)
+        mean = self.prior_mean + jnp.matmul(self.whitened, projected, precision="highest")
+        return mean, jnp.maximum(variance, 0)
+
+    def __repr__(self) -> str:
+        return f"Posterior(kernel={self.kernel}, x=<array {jnp.shape(self.x)}>)"
+
+
+class Path(Record):
+    """A function drawn from a posterior: call it on `(m, d)` points for `(m,)` values."""
+
+    posterior: Posterior
+    key_data: Array
+    weights: Array
+    num_features: int = static()
+
+    def __call__(self, x: ArrayLike) -> Array:
+        """Evaluate the function."""
+        return run(_evaluate, self, as_points(x, self.posterior.x.shape[1]))
+
+    def _prior(self, x: Array) -> Array:
+        key = jax.random.wrap_key_data(self.key_data, impl="threefry2x32")
+        features = self.posterior.kernel.features(key, x, self.num_features)
+        total: Array = features.sum(axis=1) / self.num_features**0.5
+        return total
+
+
+def condition(
+    kernel: Kernel,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    noise_variance: ArrayLike = 0.0,
+    prior_mean: ArrayLike = 0.0,
+    mask: ArrayLike | None = None,
+) -> Posterior:
+    """Condition a GP with fixed hyperparameters on observations.
+
+    Args:
+        kernel: The prior covariance.
+        x: `(n, d)` inputs, or `(n,)` in one dimension. Duplicates are fine.
+        y: `(n,)` observations.
+        noise_variance: A scalar or `(n,)`. Each diagonal entry also gets a relative jitter of
+            `2 max(n, 8)` machine epsilons.
+        prior_mean: A constant.
+        mask: `(n,)` booleans. Rows marked false are ignored and may hold anything, so data can
+            grow inside arrays of a fixed size and compile once.
+
+    Examples:
+        >>> from jaxprob import gp
+        >>> posterior = condition(gp.RBF(0.1), [0.5, 0.5, 0.9], [0.9, 1.1, 2.0])
+        >>> posterior.predict([0.9]).mean.round(2).tolist()
+        [2.0]
+    """
+    posterior = run(_condition, *_checked(kernel, x, y, noise_variance, prior_mean, mask))
+    if not is_traced(posterior):
+        require(jnp.isfinite(posterior.whitened).all(), _NOT_POSITIVE)
+    return posterior
+
+
+def log_likelihood(
+    kernel: Kernel,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    noise_variance: ArrayLike = 0.0,
+    prior_mean: ArrayLike = 0.0,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """The log marginal likelihood of `y`, with the arguments of `condition`."""
+    return run(_log_likelihood, *_checked(kernel, x, y, noise_variance, prior_mean, mask))
+
+
+_NOT_POSITIVE = "the covariance is not positive definite: check the kernel, or add noise_variance"
+
+
+def _checked(
+    kernel: Kernel,
+    x: ArrayLike,
+    y: ArrayLike,
+    noise_variance: ArrayLike,
+    prior_mean: ArrayLike,
+    mask: ArrayLike | None,
+) -> tuple[object, ...]:
+    (data, data_ok), (kernel, kernel_ok) = as_data(x, y, mask), as_kernel(kernel)
+    noise, ok = as_noise(noise_variance, len(data.y))
+    mean = as_floats(prior_mean, "prior_mean", ndim=0)
+    ok &= data_ok & kernel_ok & require_finite(mean, "prior_mean")
+    return kernel, data, noise, nan_unless(ok, mean)
+
+
+def conditioned(kernel: Kernel, data: Data, noise: Array, mean: Array) -> Posterior:
+    """`condition` for clean arrays, unchecked."""
+    factor = cholesky(with_noise(kernel(data.x, data.x), noise, data.mask))
+    whitened = whiten(factor, jnp.where(data.mask, data.y - mean, 0))
+    return Posterior(kernel, data.x, data.mask, noise, mean, factor, whitened)
+
+
+def evidence(kernel: Kernel, data: Data, noise: Array, mean: Array) -> Array:
+    """`log_likelihood` for clean arrays, unchecked."""
+    covariance = with_noise(kernel(data.x, data.x), noise, data.mask)
+    return log_density(covariance, jnp.where(data.mask, data.y - mean, 0), data.mask)
+
+
+@jax.jit
+def _condition(kernel: Kernel, data: Data, noise: Array, mean: Array) -> Posterior:
+    data = data.cleaned()
+    return conditioned(kernel, data, noise.astype(data.y.dtype), mean.astype(data.y.dtype))
+
+
+@jax.jit
+def _log_likelihood(kernel: Kernel, data: Data, noise: Array, mean: Array) -> Array:
+    data = data.cleaned()
+    return evidence(kernel, data, noise.astype(data.y.dtype), mean.astype(data.y.dtype))
+
+
+@jax.jit
+def _predict(posterior: Posterior, x: Array) -> Prediction:
+    mean, variance = posterior.moments(x)
+    noise = posterior.noise_variance
+    noise = jnp.mean(noise, where=posterior.mask) if noise.ndim else noise
+    return Prediction(mean, variance, variance + noise)
+
+
+@jax.jit
+def _covariance(posterior: Posterior, x: Array) -> Array:
+    x = x.astype(posterior.x.dtype)
+    projected = whiten(posterior.factor, posterior.cross_covariance(x))
+    return posterior.kernel(x, x) - projected.T @ projected
+
+
+@partial(jax.jit, static_argnames="num_samples")
+def _sample(posterior: Posterior, key: Array, x: Array, num_samples: int) -> Array:
+    # At close or observed points the covariance is singular, which a Cholesky factor cannot take.
+    variances, axes = jnp.linalg.eigh(_covariance(posterior, x))
+    normals = jax.random.normal(key, (num_samples, len(x)), axes.dtype)
+    return posterior.moments(x)[0] + normals * jnp.sqrt(jnp.maximum(variances, 0)) @ axes.T
+
+
+@partial(jax.jit, static_argnames="num_features")
+def _sample_path(posterior: Posterior, key: Array, num_features: int) -> Path:
+    prior_key, noise_key = jax.random.split(key)
+    path = Path(
+        posterior, jax.random.bits(prior_key, (2,), "uint32"), posterior.whitened, num_features
+    )
+    noise = jax.random.normal(noise_key, posterior.mask.shape, posterior.x.dtype)
+    imagined = path._prior(posterior.x) + jnp.sqrt(posterior.noise_variance) * noise
+    misfit = posterior.factor @ posterior.whitened - jnp.where(posterior.mask, imagined, 0)
+    return path.replace(weights=cho_solve((posterior.factor, True), misfit))
+
+
+@jax.jit
+def _evaluate(path: Path, x: Array) -> Array:
+    posterior = path.posterior
+    prior = posterior.prior_mean + path._prior(x.astype(posterior.x.dtype))
+    return prior + path.weights @ posterior.cross_covariance(x)
