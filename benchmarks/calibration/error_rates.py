@@ -1,4 +1,4 @@
-"""False alarms, power and coverage by simulation: `python -m benchmarks.calibration.error_rates`."""
+"""False alarms, power and coverage: `python -m benchmarks.calibration.error_rates`."""
 
 from functools import partial
 
@@ -29,7 +29,7 @@ def one_sample(name, odds, true_odds):
 
     def judge(key, labels):
         curve = calibration.reliability_curve(probs, labels)
-        low, high = calibration.ece_interval(key, probs, labels, num_resamples=400)
+        low, high = calibration.ece_interval(probs, labels)
         in_band = (curve.low <= true_rates) & (true_rates <= curve.high)
         return (
             calibration.calibration_test(key, probs, labels).p_value <= 0.05,

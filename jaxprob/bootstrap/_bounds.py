@@ -88,7 +88,7 @@ def _is_share(estimate: Array, replicates: Array, worth: Worth) -> Array:
     found, binomial = replicates.var(), estimate * (1 - estimate) / worth.rows
     as_binomial = jnp.abs(found - binomial) <= binomial * (0.05 + 8 / len(replicates) ** 0.5)
     plausible = jnp.where(worth.plain, as_binomial, (found > 1e-4 * binomial) & (binomial > 0))
-    return whole.all() & (plausible | _is_extreme(estimate, found))
+    return jnp.all(whole) & (plausible | _is_extreme(estimate, found))
 
 
 def _is_extreme(share: Array, variance: Array) -> Array:

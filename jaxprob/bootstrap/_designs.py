@@ -165,7 +165,7 @@ def _clusters(labels: AnyArray, level: float) -> Clusters:
     if len(sizes) < 2:
         raise ValueError("clusters must name at least two groups")
     # Enough to fill the rows always, or else all but once in about 20,000 resamples.
-    num_picks = int(min(-(-count // sizes.min()), 10 * len(sizes)))
+    num_picks = min(-(-count // int(sizes.min())), 10 * len(sizes))
     worth = _few_pieces(count, max(count**2 / float(sizes @ sizes), 2.0), level)
     return Clusters(count, len(sizes), worth, order, starts, sizes, num_picks)
 

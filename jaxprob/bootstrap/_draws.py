@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxprob._arrays import AnyArray
+
 
 def random_bits(seed: Array, counters: Array) -> Array:
     """Hash counters to uniform 32-bit words, under a `(..., 2)` seed from `jax.random.bits`.
@@ -14,7 +16,7 @@ def random_bits(seed: Array, counters: Array) -> Array:
     return _mix(_mix(counters.astype(jnp.uint32) + seed[..., 0]) ^ seed[..., 1])
 
 
-def random_below(seed: Array, counters: Array, limits: Array | int) -> Array:
+def random_below(seed: Array, counters: Array, limits: AnyArray | int) -> Array:
     """Whole numbers below `limits`, equally likely to within a share of `limits / 2**32`."""
     bits, scale = jnp.broadcast_arrays(random_bits(seed, counters), jnp.uint32(limits))
     return jax.lax.mulhi(bits, scale).astype(jnp.int32)

@@ -60,19 +60,37 @@ def replicate(statistic: Flattened, models: tuple[Any, ...], seeds: Array, desig
 def _replicate(
     statistic: Flattened, models: tuple[Any, ...], seeds: Array, design: Design, batch: int
 ) -> Array:
+    of_rows = _on_rows(statistic, models)
+
     def one(seed: Array) -> Array:
-        rows = design.rows(seed)
-
-        def take(leaf: Array) -> Array:
-            return leaf.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-        return statistic(jax.tree.map(take, models))
+        return of_rows(design.rows(seed))
 
     # Whole batches only: a remainder would compile the statistic again.
     count = len(seeds)
     num_batches = -(-count // batch)
     batches = jnp.pad(seeds, ((0, -count % num_batches), (0, 0))).reshape(num_batches, -1, 2)
     return jnp.moveaxis(jax.lax.collapse(jax.lax.map(jax.vmap(one), batches), 0, 2)[:count], 0, -1)
+
+
+def _on_rows(statistic: Flattened, models: tuple[Any, ...]) -> Callable[[Array], Array]:
+    """The statistic as a function of which rows were picked."""
+    if statistic.statistic is jnp.median and all(x.ndim == 1 and len(x) < 2**24 for x in models):
+        # Sorting every resample is slow on CPU. Sort once, and count up to the middle.
+        orders = [jnp.argsort(values) for values in models]
+        return lambda rows: jnp.stack(list(map(partial(_median, rows), models, orders)))[None]
+
+    def take(rows: Array, leaf: Array) -> Array:
+        return leaf.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    return lambda rows: statistic(jax.tree.map(partial(take, rows), models))
+
+
+def _median(rows: Array, values: Array, order: Array) -> Array:
+    count = len(values)
+    picked = jnp.zeros(count, jnp.float32).at[rows].add(1, mode="promise_in_bounds")
+    so_far = jnp.cumsum(picked[order])
+    low, high = (values[order[(so_far <= rank).sum()]] for rank in ((count - 1) // 2, count // 2))
+    return low / 2 + high / 2
 
 
 @partial(jax.jit, static_argnames=("statistic", "accelerate"))

@@ -28,7 +28,8 @@ def proportion_interval(
     hits, total = as_floats(successes, "successes"), as_floats(trials, "trials")
     same_shape(successes=hits, trials=total)
     ok = require((hits >= 0) & (hits <= total) & (total < jnp.inf), "need 0 <= successes <= trials")
-    return nan_unless(ok, exact_bounds(hits, total - hits, level))
+    ends: tuple[Array, Array] = exact_bounds(hits, total - hits, level)
+    return nan_unless(ok, ends)
 
 
 def check_level(level: float) -> None:

@@ -153,6 +153,9 @@ def _bootstrap(
     if not isinstance(num_resamples, int | np.integer) or num_resamples < 2:
         raise ValueError(f"num_resamples must be a whole number over 1; got {num_resamples}")
 
+    if getattr(statistic, "__module__", None) == "numpy":
+        statistic = getattr(jnp, statistic.__name__)
+
     def run(key: Array, models: tuple[Any, ...]) -> Interval:
         flat, placed, seeds = (
             Flattened(statistic),

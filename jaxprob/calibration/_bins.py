@@ -100,5 +100,6 @@ def binned(events: Events, edges: AnyArray) -> Binned:
     probs = jnp.asarray(events.probs)
     outcomes, weights = jnp.asarray(events.outcomes, probs.dtype), or_ones(events.weights, probs)
     # With one bin and no weights both are constant, and XLA would sum them, slowly, as it compiles.
-    weights, bins = jax.lax.optimization_barrier((weights, bin_of(probs, jnp.asarray(edges))))
+    bins = bin_of(probs, jnp.asarray(edges))
+    weights, bins = jax.lax.optimization_barrier((weights, bins))  # type: ignore[no-untyped-call]
     return Binned(probs, outcomes, weights, bins, len(edges) - 1)

@@ -14,7 +14,10 @@ from jaxprob.calibration._blocks import on_device
 # Room for probabilities that were rounded, or computed in half precision.
 _VALUE_SLACK, _SUM_SLACK = 1e-3, 0.015
 _ONE = 2**28
-_NOT_LOGITS = "not NaN or logits (apply a softmax or sigmoid to those)"
+_NOT_PROBS = {
+    1: "probs must be in [0, 1], not NaN or logits (apply a sigmoid to those)",
+    2: "probs must be in [0, 1] and sum to 1, not NaN or logits (apply a softmax to those)",
+}
 
 
 class Events(NamedTuple):
@@ -45,7 +48,7 @@ def check_forecasts(probs: ArrayLike, labels: ArrayLike, weights: ArrayLike | No
         p = p.clip(0, 1)
         return Forecasts(p, y, Events(p, y, w), ok)
     confidence, correct, rows_ok = _top_label(on_device(p), y)
-    ok &= weights_ok & _require_rows(rows_ok)
+    ok &= weights_ok & require(rows_ok, _NOT_PROBS[2])
     return Forecasts(p, y, Events(confidence, correct, w), ok)
 
 
@@ -60,16 +63,17 @@ def check_labels(labels: ArrayLike, scores: AnyArray, name: str) -> tuple[AnyArr
     return y.astype(np.int32, copy=False), ok
 
 
+def valid_rows(probs: AnyArray) -> AnyArray:
+    """Which rows of `(n,)` or `(n, k)` values are probabilities, up to rounding."""
+    if probs.ndim == 1:
+        return (probs >= -_VALUE_SLACK) & (probs <= 1 + _VALUE_SLACK)
+    valid: Array = _top_label(on_device(probs), np.zeros(len(probs), np.int32))[2]
+    return valid
+
+
 def require_probs(probs: AnyArray) -> Array | bool:
-    """`require` that `(n,)` or `(n, k)` values are probabilities, up to rounding."""
-    if probs.ndim == 2:
-        return _require_rows(_top_label(on_device(probs), np.zeros(len(probs), np.int32))[2])
-    in_range = (probs >= -_VALUE_SLACK) & (probs <= 1 + _VALUE_SLACK)
-    return require(in_range, f"probs must be in [0, 1], {_NOT_LOGITS}")
-
-
-def _require_rows(valid: AnyArray) -> Array | bool:
-    return require(valid, f"probs must be in [0, 1] and sum to 1 in each row, {_NOT_LOGITS}")
+    """`require` that every row is valid."""
+    return require(valid_rows(probs), _NOT_PROBS[probs.ndim])
 
 
 @jax.jit

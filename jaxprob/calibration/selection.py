@@ -76,8 +76,9 @@ def fit(
     """Pick the simplest repair that predicts held-out rows about as well as any, and fit it.
 
     For an event the candidates are none, temperature, Platt, beta and isotonic. For more classes
-    they are none, temperature, spline, and vector and matrix scaling on top of the spline (matrix
-    for up to 32 classes). Past two million logits the choice is made on a sample of the rows.
+    they are none, temperature, spline, and vector and matrix scaling on top of the spline. Over 32
+    classes matrix scaling is left out, and vector scaling needs 10 rows a class. Past two million
+    logits the choice is made on a sample of the rows.
 
     Args:
         logits: As for `fit_temperature`. Rows are taken to be independent.
@@ -93,7 +94,7 @@ def fit(
         raise ValueError(f"need num_folds >= 2 and margin >= 0; got {num_folds}, {margin}")
     data, ok = check_training(logits, labels, weights, from_probs)
     sample, folds = _sample_and_folds(data, num_folds, seed)
-    solvers = _candidates(data.logits.shape[1])
+    solvers = _candidates(*sample.logits.shape)
     totals = jnp.stack(
         [
             _cross_validate(solver, sample, folds, num_folds)
@@ -111,7 +112,7 @@ def fit(
     return nan_unless(ok, chosen)
 
 
-def _candidates(num_classes: int) -> dict[str, _Solver]:
+def _candidates(count: int, num_classes: int) -> dict[str, _Solver]:
     simple: dict[str, _Solver] = {
         "none": lambda data: Repair(**data.input_kind),
         "temperature": solve_temperature,
@@ -120,11 +121,9 @@ def _candidates(num_classes: int) -> dict[str, _Solver]:
         return simple | {"platt": solve_platt, "beta": solve_beta, "isotonic": solve_isotonic}
     few = num_classes <= _FEW_CLASSES
     # These differ in their strengths alone, and so share one compiled program.
-    strengths = {
-        "spline": (np.inf, np.inf),
-        "shrunk vector": (16.0, np.inf),
-        "vector": (1.0, np.inf),
-    }
+    strengths = {"spline": (np.inf, np.inf)}
+    if few or count >= 10 * num_classes:
+        strengths |= {"shrunk vector": (16.0, np.inf), "vector": (1.0, np.inf)}
     if few:
         strengths |= {"shrunk matrix": (1.0, 16.0), "matrix": (1.0, 1.0)}
     solve = partial(solve_linear, bent=True, mixed=few)

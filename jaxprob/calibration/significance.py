@@ -3,12 +3,13 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import ndtri
 
-from jaxprob import bootstrap
 from jaxprob._arrays import ArrayLike, nan_unless
 from jaxprob._record import Record
-from jaxprob._weights import bin_sums, ratio
+from jaxprob._weights import ratio
 from jaxprob.bootstrap._draws import random_bits
+from jaxprob.bootstrap.binomial import check_level
 from jaxprob.calibration._bins import Bins, bin_edges, binned
 from jaxprob.calibration._forecasts import Events, check_forecasts
 
@@ -58,7 +59,6 @@ def calibration_test(
 
 
 def ece_interval(
-    key: Array,
     probs: ArrayLike,
     labels: ArrayLike,
     num_bins: int = 15,
@@ -66,33 +66,29 @@ def ece_interval(
     bins: Bins = "width",
     weights: ArrayLike | None = None,
     level: float = 0.95,
-    num_resamples: int = 1000,
 ) -> tuple[Array, Array]:
     """A conservative interval for the ECE that unlimited data would give in these bins.
 
-    An ordinary bootstrap of the ECE adds noise to noise, and never covers a true zero. But the
-    estimate cannot be further from the truth than the total noise in the bins, and that can be
-    resampled. `level` and `num_resamples` are static. Other arguments are as for `ece`.
+    A bootstrap of the ECE adds noise to noise, and never covers a true zero. But the estimate is no
+    further from the truth than the bins' total noise, so this reaches that far each way, taking
+    each bin's noise to be normal. `level` is static. Other arguments are as for `ece`.
     """
+    check_level(level)
     forecasts = check_forecasts(probs, labels, weights)
     edges, ok = bin_edges(forecasts.events, num_bins, bins)
-    ends: tuple[Array, Array] = _ece_ends(key, forecasts.events, edges, level, num_resamples)
+    ends: tuple[Array, Array] = _ece_ends(forecasts.events, edges, level)
     return nan_unless(forecasts.ok & ok, ends)
 
 
-@jax.jit(static_argnames=("level", "num_resamples"))
-def _ece_ends(
-    key: Array, events: Events, edges: Array, level: float, num_resamples: int
-) -> tuple[Array, Array]:
-    rows = binned(events, edges)
-
-    def gaps(data: tuple[Array, Array, Array]) -> Array:
-        residuals, own_bins, weights = data
-        return ratio(bin_sums(residuals, own_bins, rows.num_bins), weights.sum())
-
-    data = rows.weights * (rows.outcomes - rows.probs), rows.bins, rows.weights
-    found = bootstrap.interval(key, data, gaps, level, num_resamples, method="percentile")
-    noise = jnp.quantile(jnp.abs(found.replicates - found.estimate).sum(axis=1), level)
+@jax.jit
+def _ece_ends(events: Events, edges: Array, level: float) -> tuple[Array, Array]:
+    rows, z = binned(events, edges), ndtri((1 + level) / 2)
+    # A bin that has seen no event yet shows too little variance: then trust the forecast's.
+    seen = rows.total(rows.weights * (rows.outcomes - rows.probs) ** 2)
+    variances = jnp.maximum(seen, rows.total(rows.weights * rows.probs * (1 - rows.probs)))
+    spread = jnp.sqrt(variances.sum())
+    of_many = jnp.sqrt(2 / jnp.pi * variances).sum() + z * (1 - 2 / jnp.pi) ** 0.5 * spread
+    noise = jnp.maximum(of_many, z * spread) / rows.weights.sum()
     return (rows.ece() - noise).clip(min=0), (rows.ece() + noise).clip(max=1)
 
 

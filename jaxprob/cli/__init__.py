@@ -4,6 +4,8 @@ import sys
 
 import typer
 
+from jaxprob.cli.evaluate import evaluate
+
 app = typer.Typer(
     help="Honest uncertainty in JAX, and a weekly service plan for a fleet.",
     no_args_is_help=True,
@@ -11,6 +13,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(evaluate)
 
 
 def main() -> None:

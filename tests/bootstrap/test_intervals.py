@@ -48,6 +48,12 @@ def test_degenerate_data_fall_back_with_a_flag():
     assert (perfect.low, perfect.high) == pytest.approx((0.025 ** (1 / 50), 1), abs=1e-4)
 
 
+def test_the_median_without_sorting_is_the_median():
+    quick = bootstrap.interval(KEY, SKEWED, np.median, method="basic")
+    plain = bootstrap.interval(KEY, SKEWED, partial(jnp.median), method="basic")
+    np.testing.assert_allclose(quick.replicates, plain.replicates, rtol=1e-6)
+
+
 def test_the_default_covers_every_pass_rate_where_the_percentile_fails():
     def coverage(method, rates):
         found = [bootstrap.interval(KEY, passes(k), method=method) for k in range(51)]

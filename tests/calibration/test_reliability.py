@@ -64,13 +64,9 @@ def test_certain_forecasts_are_rejected_only_when_wrong():
 
 
 def test_the_ece_interval_covers_a_true_zero_and_a_true_gap():
-    @jax.jit
-    @jax.vmap
-    def ends(key, probs, labels):
-        return calibration.ece_interval(key, probs, labels, 3, num_resamples=200)
-
-    low, _ = ends(KEYS, np.tile(PROBS, (400, 1)), OUTCOMES)
-    assert (low == 0).mean() > 0.91
-    low, high = ends(KEYS, np.tile(PROBS / 2, (400, 1)), OUTCOMES)
-    assert ((low <= PROBS.mean() / 2) & (PROBS.mean() / 2 <= high)).mean() > 0.93
+    ends = jax.jit(jax.vmap(calibration.ece_interval, (None, 0)))
+    low, _ = ends(PROBS, OUTCOMES)
+    assert (low == 0).mean() > 0.94
+    low, high = ends(PROBS / 4, OUTCOMES)
+    assert ((low <= 0.75 * PROBS.mean()) & (0.75 * PROBS.mean() <= high)).mean() > 0.93
     assert (low > 0).mean() > 0.95
