@@ -86,7 +86,7 @@ def _is_share(estimate: Array, replicates: Array, worth: Worth) -> Array:
     counts, slack = values * worth.rows, 1e-4 + 4 * np.finfo(values.dtype).eps * worth.rows
     whole = (jnp.abs(counts - jnp.round(counts)) <= slack) & (values >= 0) & (values <= 1 + 2e-7)
     found, binomial = replicates.var(), estimate * (1 - estimate) / worth.rows
-    as_binomial = jnp.abs(found - binomial) <= binomial * (0.05 + 8 / len(replicates) ** 0.5)
+    as_binomial = jnp.abs(jnp.log(found / binomial)) <= 0.05 + 8 / len(replicates) ** 0.5
     plausible = jnp.where(worth.plain, as_binomial, (found > 1e-4 * binomial) & (binomial > 0))
     return jnp.all(whole) & (plausible | _is_extreme(estimate, found))
 

@@ -116,7 +116,7 @@ def _missing(table: Table, what: str, option: str) -> Any:
 
 def _canonical(names: pl.Series) -> pl.Series:
     """Spell classes one way: Cat is cat, and 1.0, TRUE and yes are 1."""
-    lower = names.str.to_lowercase().str.replace_all(r"[\s_]+", " ")
+    lower = names.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s_]+", " ")
     return lower.str.replace(r"^\+?(-?\d+)([.,]0*)?$", "$1").replace(_TRUTHS)
 
 
@@ -172,7 +172,9 @@ def _class_columns(table: Table, name: str) -> dict[str, str]:
     if exact := table.find(name):
         return {exact: ""}
     pattern = re.compile(re.escape(name) + r"(?:[\s_.:(\[-]\s*|(?=\d))(.+?)[)\]]?", re.IGNORECASE)
-    return {c: match[1] for c in table.frame.columns if (match := pattern.fullmatch(c))}
+    found = [(c, match[1]) for c in table.frame.columns if (match := pattern.fullmatch(c))]
+    # Ties go to the first class, which must not depend on how the columns were arranged.
+    return dict(sorted(found, key=lambda pair: (len(pair[1]), pair[1].casefold())))
 
 
 def _values(table: Table, names: Sequence[str], columns: Columns) -> NDArray[np.float64]:
@@ -196,13 +198,12 @@ def _model(table: Table, source: _Source, truth: pl.Series, columns: Columns) ->
     if source.kind == "logits":
         with np.errstate(invalid="ignore"):
             probs = expit(probs) if len(names) == 1 else softmax(probs, axis=1)
-    cause = (
-        "is not a probability"
-        if len(names) == 1
-        else "and the rest of its row are not probabilities that sum to 1"
-    )
-    invalid = pl.Series(~np.asarray(valid_rows(probs)))
-    table.reject(invalid, table.column(names[0]), f"{cause}; for logits, use --logit")
+    cause = "is not a probability; for logits, use --logit"
+    if len(names) > 1:
+        cause = "and the rest of its row must be in [0, 1] and sum to 1; for logits, use --logit"
+    if source.kind == "logits":
+        cause = "and the rest of its row must have a finite maximum"
+    table.reject(pl.Series(~np.asarray(valid_rows(probs))), table.column(names[0]), cause)
     classes = _canonical(pl.Series(list(source.classes.values())))
     if len(names) > 1:
         if classes.is_duplicated().any():

@@ -39,11 +39,15 @@ def test_an_event_as_people_write_it(read, text, columns):
 
 
 @pytest.mark.parametrize(
-    "header",
-    ["prob_z,prob_b,prob_c,label|{z}z|{c}C", "p1,p2,p3,y|{z}1|{c}3", "P(Z),P(B),P(C),y|{z}z|{c}c"],
+    "text",
+    [
+        "prob_z,prob_b,prob_c,label|0.1,0.7,0.2,B|0.5,0.25,0.25,z",
+        "p1,p2,p10,y|0.7,0.2,0.1,1|0.25,0.25,0.5,10.0",
+        "P(A),P(B),P(C),y|0.7,0.2,0.1,a|0.25,0.25,0.5,c",
+    ],
 )
-def test_labels_find_their_column_by_name(read, header):
-    (model,) = read(header.format(z="0.7,0.2,0.1,", c="0.25,0.25,0.5,"))
+def test_labels_find_their_column_by_name(read, text):
+    (model,) = read(text)
     assert (model.probs.tolist(), model.labels.tolist()) == (PROBS.tolist(), [0, 2])
 
 
