@@ -1,0 +1,136 @@
+"""Learn a linear Gaussian model: EM to get near the maximum, then L-BFGS to reach it.
+
+EM alone crawls where a variance is small, and its small steps then look like convergence.
+"""
+
+from collections.abc import Collection
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob._arrays import ArrayLike, as_floats
+from jaxprob._optimize import minimize
+from jaxprob._record import Record
+from jaxprob.statespace.kalman import _passes
+from jaxprob.statespace.kalman._factors import Factors, factorise, nonzero
+from jaxprob.statespace.kalman._inputs import Inputs
+from jaxprob.statespace.kalman._refit import refit
+from jaxprob.statespace.kalman.model import LinearGaussian, local_level, local_trend
+from jaxprob.statespace.kalman.states import KalmanForecast, filter, forecast
+
+
+class FittedKalman(Record):
+    """A `model` learned by `fit`, with its total `log_likelihood` over all series."""
+
+    model: LinearGaussian
+    log_likelihood: Array
+    converged: Array
+    num_iters: Array
+
+    def predict(
+        self, observations: ArrayLike, steps: int = 1, *, resets: ArrayLike | None = None
+    ) -> KalmanForecast:
+        """KalmanForecast the `steps` readings that follow `observations`."""
+        return forecast(self.model, filter(self.model, observations, resets=resets).last, steps)
+
+
+def fit(
+    model: LinearGaussian,
+    observations: ArrayLike,
+    *,
+    resets: ArrayLike | None = None,
+    learn: Collection[str] = ("transition_cov", "emission_cov"),
+    em_iters: int = 30,
+    max_iters: int = 200,
+    tol: float = 1e-8,
+) -> FittedKalman:
+    """Maximise the likelihood of all series over some of a model's fields.
+
+    Args:
+        model: The starting point. A covariance given as a vector stays diagonal, and a variance
+            of 0 stays 0.
+        observations: As for `filter`.
+        resets: As for `filter`.
+        learn: Static. The names of the fields to learn.
+        em_iters: How many EM steps to take first.
+        max_iters: The most L-BFGS steps after them. With 0 this is plain EM, not `converged`.
+        tol: Stop once a step gains less log likelihood than this for each reading.
+    """
+    if not learn or set(learn) - vars(model).keys():
+        raise ValueError(f"learn must list some of {', '.join(vars(model))}; got {learn!r}")
+    inputs = Inputs.of(model, observations, resets)
+    fitted: FittedKalman = _fit(inputs, tuple(sorted(learn)), em_iters, max_iters, tol)
+    return fitted
+
+
+def fit_local_level(observations: ArrayLike, *, resets: ArrayLike | None = None) -> FittedKalman:
+    """`fit` a `local_level`, from a start and a vague prior that follow the data's units."""
+    mean, spread, change = _scales(observations)
+    start = local_level(change / 4, change / 4, initial_mean=mean, initial_variance=1e6 * spread)
+    return fit(start, observations, resets=resets)
+
+
+def fit_local_trend(observations: ArrayLike, *, resets: ArrayLike | None = None) -> FittedKalman:
+    """`fit` a `local_trend`, from a start and a vague prior that follow the data's units."""
+    mean, spread, change = _scales(observations)
+    variances = change / 4, change / 100, change / 4
+    start = local_trend(*variances, initial_mean=[mean, 0.0], initial_variance=1e6 * spread)
+    return fit(start, observations, resets=resets)
+
+
+def _scales(observations: ArrayLike) -> tuple[float, float, float]:
+    """The readings' mean and variance, and the mean square of the steps between them."""
+    readings = np.asarray(as_floats(observations, "observations"), float)
+    readings = readings[np.isfinite(readings)]
+    if readings.size < 3 or np.ptp(readings) == 0:
+        raise ValueError("observations must hold at least 3 readings, and not all the same")
+    return readings.mean(), readings.var(), np.mean(np.diff(readings) ** 2)
+
+
+@partial(jax.jit, static_argnames="learn")
+@jax.default_matmul_precision("highest")
+def _fit(
+    inputs: Inputs, learn: tuple[str, ...], em_iters: int, max_iters: int, tol: float
+) -> FittedKalman:
+    data, count = inputs.arrange()[1], jnp.sum(~jnp.isnan(inputs.readings))
+    model = jax.tree.map(lambda leaf: leaf.astype(data.readings.dtype), inputs.model)
+    near = jax.lax.fori_loop(0, em_iters, lambda _, model: refit(model, data, learn), model)
+
+    def moved(changes: dict[str, Array]) -> LinearGaussian:
+        fields = {name: _move(near, name, change) for name, change in changes.items()}
+        return near.replace(**fields)  # type: ignore[no-any-return]
+
+    def terms(model: LinearGaussian) -> Array:
+        return _passes.forward(_passes.System.of(model), data)[1]
+
+    # Term by term, so that float32 resolves small gains and the data's units cancel.
+    before, zeros = terms(near), {name: jnp.zeros_like(getattr(near, name)) for name in learn}
+    best = minimize(
+        lambda changes: (before - terms(moved(changes))).sum() / count,
+        zeros,
+        max_iters=max_iters,
+        tol=tol,
+    )
+    total = before.sum() - jnp.minimum(best.value, 0) * count
+    return FittedKalman(moved(best.params), total, best.converged, em_iters + best.num_iters)
+
+
+def _move(model: LinearGaussian, name: str, change: Array) -> Array:
+    """A field after an unconstrained `change`, in units that the model itself sets."""
+    value: Array = getattr(model, name)
+    if name.endswith("_cov"):
+        if value.ndim == 1:
+            return value * (1 + change) ** 2
+        vectors, weights = (x[..., 0] for x in factorise(value[..., None]))
+        root = jnp.sqrt(weights)[:, None] * vectors
+        root += jnp.tril(change) @ root
+        return root.T @ root
+    shock, noise = (
+        jnp.sqrt(nonzero(Factors.covariance(factorise(cov[..., None]))[..., 0].diagonal()))
+        for cov in (model.transition_cov, model.emission_cov)
+    )
+    units = {"initial_mean": shock, "transition": shock[:, None] / shock}
+    return value + change * units.get(name, noise[:, None] / shock)

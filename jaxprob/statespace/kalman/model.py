@@ -1,0 +1,150 @@
+"""The linear Gaussian model, two ready-made ones, and simulation."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob._arrays import ArrayLike, as_floats, is_traced, nan_unless, require, require_finite
+from jaxprob._record import Record
+from jaxprob.statespace._series import as_resets
+from jaxprob.statespace.kalman._factors import factorise
+
+_VAGUE = 1e8
+"""The ready-made models' prior variance, over the sum of their own variances."""
+
+
+class LinearGaussian(Record):
+    """`x[t] = transition @ x[t - 1] + shock` and `y[t] = emission @ x[t] + noise`.
+
+    A covariance is a matrix, or a vector of independent variances. It may be singular.
+
+    Attributes:
+        initial_mean: `(states,)` at the first observation, and after each reset.
+        initial_cov: Its covariance.
+        transition: `(states, states)`.
+        transition_cov: The shocks' covariance.
+        emission: `(features, states)`.
+        emission_cov: The noise's covariance.
+    """
+
+    initial_mean: Array
+    initial_cov: Array
+    transition: Array
+    transition_cov: Array
+    emission: Array
+    emission_cov: Array
+
+
+def local_level(
+    level_variance: ArrayLike,
+    noise_variance: ArrayLike,
+    *,
+    initial_mean: ArrayLike = 0.0,
+    initial_variance: ArrayLike | None = None,
+) -> LinearGaussian:
+    """A random walk seen through noise. By default the first level is as good as unknown."""
+    return _walk([[1.0]], [level_variance], noise_variance, initial_mean, initial_variance)
+
+
+def local_trend(
+    level_variance: ArrayLike,
+    slope_variance: ArrayLike,
+    noise_variance: ArrayLike,
+    *,
+    damping: ArrayLike = 1.0,
+    initial_mean: ArrayLike = (0.0, 0.0),
+    initial_variance: ArrayLike | None = None,
+) -> LinearGaussian:
+    """A level and its slope, each a random walk. Each step multiplies the slope by `damping`.
+
+    `initial_variance` is one number or a pair. By default both start as good as unknown.
+    """
+    transition, shocks = [[1.0, 1.0], [0.0, damping]], [level_variance, slope_variance]
+    return _walk(transition, shocks, noise_variance, initial_mean, initial_variance)
+
+
+def _walk(
+    transition: ArrayLike,
+    shocks: ArrayLike,
+    noise: ArrayLike,
+    mean: ArrayLike,
+    variance: ArrayLike | None,
+) -> LinearGaussian:
+    q, r = as_floats(shocks, "the variances", ndim=1), as_floats([noise], "noise_variance", ndim=1)
+    prior = _VAGUE * (q.sum() + r) if variance is None else as_floats(variance, "initial_variance")
+    start = as_floats(mean, "initial_mean")
+    fields = (
+        start + np.zeros(len(q), q.dtype) if start.ndim == 0 else start,
+        prior * np.ones(len(q), q.dtype),
+        as_floats(transition, "damping"),
+        q,
+        np.eye(1, len(q)),
+        r,
+    )
+    return checked(LinearGaussian(*fields))  # type: ignore[arg-type]
+
+
+def checked(model: LinearGaussian) -> LinearGaussian:
+    """Convert a model's fields. Bad ones raise or, if traced, make the model NaN."""
+    fields = {name: as_floats(value, name) for name, value in vars(model).items()}
+    features, states = as_floats(model.emission, "emission", ndim=2).shape
+    square, line = (states, states), (states,)
+    shapes = {
+        "initial_mean": [line],
+        "initial_cov": [square, line],
+        "transition": [square],
+        "transition_cov": [square, line],
+        "emission": [(features, states)],
+        "emission_cov": [(features, features), (features,)],
+    }
+    ok: Array | bool = True
+    for name, value in fields.items():
+        if value.shape not in shapes[name]:
+            wanted = " or ".join(map(str, shapes[name]))
+            raise ValueError(f"{name} must have shape {wanted}; got {value.shape}")
+        value = value if is_traced(value) else np.asarray(value)
+        ok &= require_finite(value, name)
+        if name.endswith("_cov"):
+            variances = value if value.ndim == 1 else value.diagonal()
+            ok &= require(variances >= 0, f"{name} must have no negative variance")
+            if value.ndim == 2 and isinstance(value, np.ndarray):
+                _require_covariance(value, name)
+    return nan_unless(ok, model.replace(**fields))
+
+
+def _require_covariance(matrix: np.ndarray, name: str) -> None:
+    scale = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
+    correlation = matrix / scale / scale[:, None]
+    symmetric = np.allclose(correlation, correlation.T, atol=1e-4)
+    ok = symmetric and np.linalg.eigvalsh(correlation)[0] > -1e-4
+    require(ok, f"{name} must be symmetric and positive semi-definite")
+
+
+def sample(
+    key: Array, model: LinearGaussian, shape: tuple[int, ...], *, resets: ArrayLike | None = None
+) -> tuple[Array, Array]:
+    """Simulate states and readings for `shape`, which is `(time,)` or `(..., series, time)`."""
+    drawn: tuple[Array, Array] = _sample(key, checked(model), as_resets(resets, shape))
+    return drawn
+
+
+@jax.jit
+@jax.default_matmul_precision("highest")
+def _sample(key: Array, model: LinearGaussian, resets: Array) -> tuple[Array, Array]:
+    resets = jnp.moveaxis(resets, -1, 0).at[0].set(True)
+
+    def draw(key: Array, covariance: Array) -> Array:
+        vectors, weights = (x[..., 0] for x in factorise(covariance[..., None]))
+        white = jax.random.normal(key, (*resets.shape, len(weights)), weights.dtype)
+        return (white * jnp.sqrt(weights)) @ vectors
+
+    def move(state: Array, now: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        reset, fresh, shock = now
+        state = jnp.where(reset[..., None], fresh, state @ model.transition.T + shock)
+        return state, state
+
+    covariances = model.initial_cov, model.transition_cov, model.emission_cov
+    fresh, shocks, noise = map(draw, jax.random.split(key, 3), covariances)
+    states = jax.lax.scan(move, shocks[0], (resets, model.initial_mean + fresh, shocks))[1]
+    return jnp.moveaxis(states, 0, -2), jnp.moveaxis(states @ model.emission.T + noise, 0, -2)
