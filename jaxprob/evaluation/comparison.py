@@ -112,9 +112,10 @@ def compare(
     is_event = first.probs.ndim == 1 and not first.top_only
     rare = num_bins is None and is_event and min(float(m.probs.mean()) for m in models) < _RARE
     binning = {"bins": _RARE_EDGES} if rare else {"num_bins": 15 if num_bins is None else num_bins}
+    weights = np.ones(len(first.labels)) if first.weights is None else first.weights
     rows = {model.name: _row_scores(model) for model in models}
     assessed = [
-        _assess(model, rows[model.name], binning, level, seed)
+        _assess(model, rows[model.name], weights, binning, level, seed)
         for model in progress(models, "Assessing models")
     ]
     criterion, sign = ("accuracy", -1) if first.top_only else ("log loss", 1)
@@ -122,9 +123,7 @@ def compare(
     # The best was picked by looking, so the level is shared among all the pairs there could be.
     joint = 1 - (1 - level) / max(len(models) * (len(models) - 1) // 2, 1)
     differences = {
-        model.name: _estimates(
-            key, [rows[model.name], rows[assessed[0].name]], first.weights, joint
-        )
+        model.name: _estimates(key, [rows[model.name], rows[assessed[0].name]], weights, joint)
         for model in assessed[1:]
     }
     classes = first.probs.shape[1] if first.probs.ndim == 2 else None
@@ -148,7 +147,7 @@ def _comparable(models: Sequence[Predictions]) -> list[Predictions]:
     if len({model.probs.shape for model in models}) > 1:
         shapes = ", ".join(f"{model.name} {model.probs.shape}" for model in models)
         raise ValueError(f"models must have the same rows and classes; got {shapes}")
-    return [replace(model, weights=models[0].weights) for model in models]
+    return list(models)
 
 
 def _row_scores(model: Predictions) -> NDArray[Any]:
@@ -159,30 +158,37 @@ def _row_scores(model: Predictions) -> NDArray[Any]:
 
 
 def _assess(
-    model: Predictions, rows: NDArray[Any], binning: dict[str, Any], level: float, seed: int
+    model: Predictions,
+    rows: NDArray[Any],
+    weights: NDArray[Any],
+    binning: dict[str, Any],
+    level: float,
+    seed: int,
 ) -> Assessment:
     forecasts, key = (model.probs, model.labels), jax.random.key(seed)
-    options: dict[str, Any] = binning | {"weights": model.weights}
+    options: dict[str, Any] = binning | {"weights": weights}
     curve = calibration.reliability_curve(*forecasts, level=level, **options)
     low, high = calibration.ece_interval(*forecasts, level=level, **options)
-    counted = len(rows) if model.weights is None else np.count_nonzero(model.weights)
+    enough = np.count_nonzero(weights) >= MIN_ROWS_TO_REPAIR
     return Assessment(
         name=model.name,
-        scores=_estimates(key, [rows], model.weights, level),
+        scores=_estimates(key, [rows], weights, level),
         ece=Estimate(float(curve.ece), float(low), float(high)),
         p_value=float(calibration.calibration_test(key, *forecasts, **options).p_value),
         curve=curve,
         num_floored=int((rows[:, 0] >= -np.log(FLOOR) - 1e-5).sum()),
-        repair=_try_repair(model, rows, binning, level, seed)
-        if counted >= MIN_ROWS_TO_REPAIR
-        else None,
+        repair=_try_repair(model, rows, weights, binning, level, seed) if enough else None,
     )
 
 
 def _try_repair(
-    model: Predictions, rows: NDArray[Any], binning: dict[str, Any], level: float, seed: int
+    model: Predictions,
+    rows: NDArray[Any],
+    weights: NDArray[Any],
+    binning: dict[str, Any],
+    level: float,
+    seed: int,
 ) -> Trial:
-    weights = np.ones(len(rows)) if model.weights is None else model.weights
     train, test = np.array_split(
         np.random.default_rng(seed).permutation(np.flatnonzero(weights)), 2
     )
@@ -203,11 +209,10 @@ def _try_repair(
 
 
 def _estimates(
-    key: Array, rows: list[NDArray[Any]], weights: NDArray[Any] | None, level: float
+    key: Array, rows: list[NDArray[Any]], weights: NDArray[Any], level: float
 ) -> dict[str, Estimate]:
     """Intervals for one model's mean scores, or for the first's minus the second's."""
-    count = len(rows[0])
-    shares = np.ones(count) if weights is None else weights / weights.max()
+    count, shares = len(weights), weights / weights.max()
     data = [
         np.column_stack([scores * shares[:, None], shares]).astype(np.float32) for scores in rows
     ]

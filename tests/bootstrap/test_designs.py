@@ -12,10 +12,10 @@ KEY = jax.random.key(0)
 def coverage(samples, **options):
     """How often the default interval holds a true mean of zero."""
 
-    def one(key, sample):
-        return bootstrap.interval(key, sample, num_resamples=400, **options)
+    def one(run):
+        return bootstrap.interval(*run, num_resamples=400, **options)
 
-    found = jax.jit(jax.vmap(one))(jax.random.split(KEY, len(samples)), samples)
+    found = jax.lax.map(one, (jax.random.split(KEY, len(samples)), samples))
     return np.mean((np.asarray(found.low) <= 0) & (np.asarray(found.high) >= 0))
 
 

@@ -98,6 +98,12 @@ def test_models_on_gsm8k(shared_data):
     np.testing.assert_allclose([found.low, found.high], expected, atol=2e-3)
 
 
+def test_long_work_in_rounds_gives_the_same_replicates(monkeypatch):
+    whole = bootstrap.interval(KEY, SKEWED).replicates
+    monkeypatch.setattr("jaxprob.bootstrap._resampling._ROUND_CELLS", 125_000)
+    np.testing.assert_allclose(bootstrap.interval(KEY, SKEWED).replicates, whole, rtol=1e-6)
+
+
 def test_a_large_offset_keeps_its_width():
     plain = bootstrap.interval(KEY, SKEWED, method="percentile")
     offset = bootstrap.interval(KEY, SKEWED + 1.8e9, method="percentile")

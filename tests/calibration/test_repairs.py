@@ -127,6 +127,13 @@ def test_fit_on_an_event_leaves_a_good_model_alone_and_mends_a_shifted_one():
     assert shifted.repair.intercept == pytest.approx(-1, abs=0.15)
 
 
+def test_fit_chooses_on_a_sample_of_large_data_and_then_uses_all_of_it(monkeypatch):
+    monkeypatch.setattr("jaxprob.calibration.selection._MAX_CELLS", 4000)
+    odds, happened = np.tile(3 * ODDS, 2), np.tile(HAPPENED, 2)
+    exact = calibration.fit_temperature(odds, happened).temperature
+    assert calibration.fit(odds, happened).repair.temperature == exact
+
+
 def test_fit_never_concludes_certainty_from_a_run_of_right_answers():
     fitted = calibration.fit(ODDS, ODDS > 0)
     assert fitted.method != "temperature"
