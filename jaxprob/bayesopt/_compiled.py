@@ -66,7 +66,7 @@ def minimize_compiled(
         rows = jnp.arange(budget) < count
         low, high = jnp.nanmin(values), jnp.nanmax(values)
         scaled = jnp.where(jnp.isnan(values), 1, jnp.nan_to_num((values - low) / (high - low)))
-        evals = jnp.array(_surrogate.effort(count, jnp.where(count > opening, count - 1, 0)))
+        evals = _surrogate.effort(jnp.asarray(count), jnp.where(count > opening, count - 1, 0))
         model = _surrogate.fit(Data(x, scaled, rows), cube, hyperparameters, evals, False)
         draws = jax.random.uniform(jax.random.fold_in(key, count), _search.draws_shape(dimensions))
         beliefs = _search.Beliefs(model, (), rows, rows)

@@ -1,5 +1,6 @@
 """From a study's trials to fitted models. Call it with float64 turned on."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -18,8 +19,11 @@ from jaxprob.gp._inputs import Data
 MIN_ROWS, MAX_ROWS = 96, 512
 """Each padded size costs a compile, which takes longer than a hundred suggestions."""
 
-_fit = jax.jit(_surrogate.fit)
-_believe = jax.jit(_surrogate.believe)
+# On matrices this small, more optimisation compiles slower and splits the work among threads at a loss.
+lean_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 1})
+
+_fit = lean_jit(_surrogate.fit)
+_believe = lean_jit(_surrogate.believe)
 
 
 class History(NamedTuple):
@@ -97,7 +101,7 @@ class Modeller:
                 last, seen = prior, 0
             fitted: _surrogate.Model
             fitted = _fit(
-                data, cube, last, np.array(_surrogate.effort(count, seen)), self._additive
+                data, cube, last, _surrogate.effort(np.int64(count), seen), self._additive
             )
             self.memory[name] = np.asarray(fitted.hyperparameters), count
             return fitted if known.all() else _believe(fitted, rows)  # type: ignore[no-any-return]

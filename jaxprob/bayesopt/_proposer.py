@@ -9,15 +9,15 @@ import numpy as np
 from jaxprob.bayesopt import _search
 from jaxprob.bayesopt._design import design, design_size
 from jaxprob.bayesopt._embedding import Embedding
-from jaxprob.bayesopt._modeller import History, Modeller
+from jaxprob.bayesopt._modeller import History, Modeller, lean_jit
 from jaxprob.bayesopt._space import Rows, Space
 
 Strategy = Literal["auto", "global", "trust_region", "additive", "embedding"]
 
 CHUNK = 1024
 
-_next_point = jax.jit(_search.search)
-_rank = jax.jit(_search.rank)
+_next_point = lean_jit(_search.search)
+_rank = lean_jit(_search.rank)
 
 
 class SpaceExhaustedError(Exception):

@@ -1,17 +1,18 @@
 """The optimiser's model of one outcome: a warped GP on the unit cube."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.linalg import solve_triangular
 
 from jaxprob import gp
 from jaxprob._optimize import minimize
+from jaxprob.bayesopt._blend import Blend
 from jaxprob.bayesopt._cube import Cube
 from jaxprob.bayesopt._warp import Warp
 from jaxprob.gp._inputs import Data
-from jaxprob.gp._kernels import matern
 from jaxprob.gp._posterior import conditioned, evidence
 
 PRIORS = {
@@ -35,54 +36,15 @@ A rate is an inverse squared length scale. Each dimension's rate is the shared `
 factor with a heavy-tailed prior, so that a few dimensions can matter far more than the rest.
 """
 
-WARM_EVALS, COLD_EVALS, COLD_EVERY = 10, 40, 8
-
-
-class Blend(gp.Kernel):
-    """RBF, Matern 5/2, additive and quadratic terms that share one set of length scales.
-
-    The likelihood picks the mixture. One pass over the distances serves all the terms.
-    """
-
-    rates: Array
-    numeric: Array
-    categorical: Array
-    amounts: dict[str, Array]
-
-    def __call__(self, a: Array, b: Array) -> Array:
-        squares = (a.T[:, :, None] - b.T[:, None]) ** 2
-        squares = jnp.where(self.categorical[:, None, None], (squares > 1e-10) / 2, squares)
-        terms, amount = self.rates[:, None, None] * squares, self.amounts
-        distance = terms.sum(axis=0)
-        separate = jnp.exp(-amount["additive_rate"] / 2 * terms) * (self.rates > 0)[:, None, None]
-        (slopes_a, bowl_a), (slopes_b, bowl_b) = self._trend(a), self._trend(b)
-        return (
-            amount["smooth"] * jnp.exp(-distance / 2)
-            + amount["rough"] * matern(amount["rough_rate"] * distance, 2.5)
-            + amount["additive"] * separate.sum(axis=0)
-            + self._polynomial(slopes_a * self.rates @ slopes_b.T, bowl_a[:, None] * bowl_b)
-        )
-
-    def diagonal(self, x: Array) -> Array:
-        (slopes, bowl), amount = self._trend(x), self.amounts
-        level = amount["smooth"] + amount["rough"] + amount["additive"] * jnp.sum(self.rates > 0)
-        return level + self._polynomial(jnp.sum(slopes**2 * self.rates, axis=1), bowl**2)
-
-    def _trend(self, x: Array) -> tuple[Array, Array]:
-        centred = (x - 0.5) * self.numeric
-        return centred, jnp.sum(centred**2 - self.numeric / 12, axis=1)
-
-    def _polynomial(self, inner: Array, bowls: Array) -> Array:
-        amount = self.amounts
-        return inner * (amount["linear"] + amount["quadratic"] * inner) + amount["bowl"] * bowls
+WARM_EVALS, WARM_GROWTH = 10, 1.045
+COLD_EVALS, COLD_GROWTH = 30, 1.4
 
 
 class Model(NamedTuple):
-    """A fitted outcome. `targets` and `means` are the warped data and their smoothed values."""
+    """A fitted outcome. `means` is the posterior mean at each row."""
 
     posterior: gp.Posterior
     warp: Warp
-    targets: Array
     means: Array
     hyperparameters: Array
 
@@ -92,14 +54,16 @@ def prior_hyperparameters(dimensions: int) -> list[float]:
     return [0.0] * (len(PRIORS) + dimensions)
 
 
-def effort(count: Array | int, fitted_count: Array | int) -> tuple[Array | int, Array | int]:
-    """Evaluations to spend from the last fit, which saw `fitted_count` trials, and from the prior.
+def effort(count: Any, last_count: Any) -> Any:
+    """Evaluations to spend from the last fit, made at `last_count` trials, and from the prior.
 
-    One new trial moves the optimum little. A fresh start now and then escapes a poor local one.
+    A few more trials move the optimum little, so refits thin out as the study grows. The fresh
+    starts escape poor local optima. Takes NumPy or JAX scalars.
     """
-    afresh = (fitted_count == 0) | (count // COLD_EVERY > fitted_count // COLD_EVERY)
-    new = (count - fitted_count) * (fitted_count > 0)
-    return WARM_EVALS * ((new != 0) * 1 + (new > 2)), COLD_EVALS * afresh
+    xp = count.__array_namespace__()
+    growth = xp.log(xp.asarray([WARM_GROWTH, COLD_GROWTH]))
+    due = xp.log(count + 0.1) // growth != xp.log(last_count + 0.1) // growth
+    return due * xp.asarray([WARM_EVALS * (last_count > 0), COLD_EVALS])
 
 
 @jax.default_matmul_precision("highest")
@@ -115,19 +79,20 @@ def fit(data: Data, cube: Cube, last: Array, evals: Array, additive: Array | boo
     """
     dimensions = jnp.maximum(cube.varies.sum(dtype=data.x.dtype), 1)
     centres, spreads = jnp.array(list(PRIORS.values()), data.x.dtype).T
+    # These give each term a variance near its prior's in any number of dimensions.
+    scaling = {"rate": 1 / dimensions, "additive_rate": dimensions, "additive": 1 / dimensions}
+    scaling |= {"bowl": 180 / dimensions, "quadratic": 144 * (1 - additive)}
+    scaling |= {"smooth": 1 - additive, "rough": 1 - additive}
+    factors = jnp.array([scaling.get(name, 1) for name in PRIORS], data.x.dtype)
 
     def build(free: Array) -> tuple[Warp, tuple[Blend, Data, Array, Array]]:
         logs = centres + spreads * free[: len(PRIORS)] / 2
-        value = dict(zip(PRIORS, jnp.exp(logs), strict=True))
-        rates = value.pop("rate") / dimensions * jnp.exp(free[len(PRIORS) :]) * cube.varies
+        value = dict(zip(PRIORS, jnp.unstack(jnp.exp(logs) * factors), strict=True))
+        relative = jnp.exp(free[len(PRIORS) :]) * cube.varies
+        rates = value.pop("rate") * relative
+        value["quadratic"] /= rates.sum() ** 2
         warp = Warp(value.pop("below"), value.pop("above")).standardised(data.y, data.mask)
         noise, mean = value.pop("noise"), jnp.log(value.pop("mean"))
-        # These factors give each term a variance near its amount in any number of dimensions.
-        value["additive"] /= dimensions
-        value["additive_rate"] *= dimensions
-        value["bowl"] *= 180 / dimensions
-        value["quadratic"] *= (12 / rates.sum()) ** 2
-        value |= {name: value[name] * (1 - additive) for name in ("smooth", "rough", "quadratic")}
         kernel = Blend(rates, cube.varies & ~cube.categorical, cube.categorical, value)
         return warp, (kernel, data._replace(y=warp(data.y)), noise, mean)
 
@@ -145,13 +110,18 @@ def fit(data: Data, cube: Cube, last: Array, evals: Array, additive: Array | boo
     free = jnp.where(afresh, found.params[1], found.params[0])
     warp, (kernel, warped, noise, mean) = build(free)
     posterior = conditioned(kernel, warped, jnp.full_like(data.y, noise), mean)
-    return Model(posterior, warp, warped.y, posterior.moments(data.x)[0], free)
+    # At the data, the posterior mean is each target less its share of noise.
+    weights = solve_triangular(posterior.factor, posterior.whitened, lower=True, trans=1)
+    return Model(posterior, warp, warped.y - noise * weights, free)
 
 
 @jax.default_matmul_precision("highest")
 def believe(model: Model, rows: Array) -> Model:
     """Pretend that `rows` with no outcome came out as predicted, so that nothing is left to learn there."""
     old = model.posterior
-    data = Data(old.x, jnp.where(old.mask, model.targets, model.means), rows)
+    means = jnp.where(old.mask, model.means, old.moments(old.x)[0])
+    data = Data(old.x, jnp.where(old.mask, old.y, means), rows)
     noise = jnp.where(old.mask, old.noise_variance, 1e-8)
-    return model._replace(posterior=conditioned(old.kernel, data, noise, old.prior_mean))
+    return model._replace(
+        posterior=conditioned(old.kernel, data, noise, old.prior_mean), means=means
+    )

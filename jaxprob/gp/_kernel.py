@@ -21,6 +21,10 @@ class Kernel(Record):
         """The `(n, m)` covariances between the rows of `a`, `(n, d)`, and of `b`, `(m, d)`."""
         raise NotImplementedError(f"{type(self).__name__} must define __call__")
 
+    def gram(self, x: Array) -> Array:
+        """The `(n, n)` covariances among the rows of `x`."""
+        return self(x, x)
+
     def diagonal(self, x: Array) -> Array:
         """The `(n,)` prior variances at the rows of `x`."""
         return jax.vmap(lambda row: self(row[None], row[None])[0, 0])(x)
@@ -92,7 +96,10 @@ class Additive(Kernel):
 
     def _each_column(self, term: Callable[..., Array], *columns: Array) -> Array:
         size = len(columns[0])
-        bases = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, size), self.base)
+        base = jax.tree.map(jnp.asarray, self.base, is_leaf=lambda v: isinstance(v, list | tuple))
+        if any(leaf.shape not in ((), (size,)) for leaf in jax.tree.leaves(base)):
+            raise ValueError(f"hyperparameters must be scalars or have shape ({size},); got {base}")
+        bases = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, size), base)
         return jax.vmap(term)(bases, *columns)
 
     def __call__(self, a: Array, b: Array) -> Array:

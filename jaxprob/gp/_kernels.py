@@ -18,6 +18,9 @@ from jaxprob.gp._kernel import Kernel
 
 type Hyperparameter = ArrayLike | None
 
+DRAWN = jnp.float32
+"""Random features are drawn in one precision, so that a path is the same function in both."""
+
 
 def matern(squared_distance: Array, nu: float) -> Array:
     """The Matern correlation for `nu` of 0.5, 1.5 or 2.5, with a finite gradient at zero."""
@@ -28,7 +31,16 @@ def matern(squared_distance: Array, nu: float) -> Array:
 
 
 def _value(hyperparameter: Hyperparameter, like: Array) -> Array:
-    return jnp.asarray(1 if hyperparameter is None else hyperparameter, like.dtype)
+    return jnp.asarray(
+        1 if hyperparameter is None else hyperparameter, jnp.result_type(like, float)
+    )
+
+
+def _scalar(hyperparameter: Hyperparameter, name: str, like: Array) -> Array:
+    value = _value(hyperparameter, like)
+    if value.shape:
+        raise ValueError(f"{name} must be a scalar; got shape {value.shape}")
+    return value
 
 
 def _filled[K: Kernel](kernel: K, **typical: Any) -> K:
@@ -61,14 +73,14 @@ class _Stationary(Kernel):
     def _gaps(self, differences: Array) -> Array:
         return differences
 
-    def _spectral_precision(self, key: Array, count: int, dtype: Any) -> Array | float:
+    def _spectral_precision(self, key: Array, count: int) -> Array | float:
         """Each of these kernels is a mixture of RBFs: draw their inverse squared length scales."""
         return 1.0
 
     def _phases(self, key: Array, x: Array, scale: Array, count: int) -> Array:
         direction, size = jax.random.split(key)
-        phases = x / scale @ jax.random.normal(direction, (x.shape[1], count), x.dtype)
-        return phases * jnp.sqrt(self._spectral_precision(size, count, x.dtype))
+        phases = x / scale @ jax.random.normal(direction, (x.shape[1], count), DRAWN)
+        return phases * jnp.sqrt(self._spectral_precision(size, count))
 
     def _typical_length(self, x: Array) -> Array:
         """Distances grow as the root of the dimension, so length scales must too."""
@@ -79,13 +91,13 @@ class _Stationary(Kernel):
         a, b = _columns(a, self.dims), _columns(b, self.dims)
         # Subtracting before scaling keeps close points apart when they are far from the origin.
         gaps = self._gaps(a[:, None] - b) / _per_column(self.lengthscale, "lengthscale", a)
-        return _value(self.variance, a) * self._correlation(jnp.sum(gaps**2, axis=-1))
+        return _scalar(self.variance, "variance", a) * self._correlation(jnp.sum(gaps**2, axis=-1))
 
     def features(self, key: Array, x: Array, count: int) -> Array:
         x, (frequency, offset) = _columns(x, self.dims), jax.random.split(key)
         phases = self._phases(frequency, x, _per_column(self.lengthscale, "lengthscale", x), count)
-        phases += jax.random.uniform(offset, (count,), x.dtype, maxval=2 * math.pi)
-        return jnp.sqrt(2 * _value(self.variance, x)) * jnp.cos(phases)
+        phases += jax.random.uniform(offset, (count,), DRAWN, maxval=2 * math.pi)
+        return jnp.sqrt(2 * _scalar(self.variance, "variance", x)) * jnp.cos(phases)
 
     def scaled_to(self, x: Array, variance: Array, fineness: Array) -> Self:
         length = self._typical_length(_columns(x, self.dims)) / fineness
@@ -104,8 +116,8 @@ class Matern(_Stationary):
     def _correlation(self, squared_distance: Array) -> Array:
         return matern(squared_distance, self.nu)
 
-    def _spectral_precision(self, key: Array, count: int, dtype: Any) -> Array:
-        normals = jax.random.normal(key, (round(2 * self.nu), count), dtype)
+    def _spectral_precision(self, key: Array, count: int) -> Array:
+        normals = jax.random.normal(key, (round(2 * self.nu), count), DRAWN)
         return 1 / jnp.mean(normals**2, axis=0)
 
 
@@ -115,12 +127,12 @@ class RationalQuadratic(_Stationary):
     alpha: ArrayLike = 1.0
 
     def _correlation(self, squared_distance: Array) -> Array:
-        alpha = _value(self.alpha, squared_distance)
+        alpha = _scalar(self.alpha, "alpha", squared_distance)
         return jnp.exp(-alpha * jnp.log1p(squared_distance / (2 * alpha)))
 
-    def _spectral_precision(self, key: Array, count: int, dtype: Any) -> Array:
-        alpha = jnp.asarray(self.alpha, dtype)
-        return jax.random.gamma(key, alpha, (count,), dtype) / alpha
+    def _spectral_precision(self, key: Array, count: int) -> Array:
+        alpha = jnp.asarray(self.alpha, DRAWN)
+        return jax.random.gamma(key, alpha, (count,), DRAWN) / alpha
 
 
 class Periodic(_Stationary):
@@ -153,7 +165,7 @@ class Categorical(_Stationary):
 
     def _phases(self, key: Array, x: Array, scale: Array, count: int) -> Array:
         # A uniform frequency leaves different integers uncorrelated; a zero one ignores the column.
-        frequency, choice = jax.random.uniform(key, (2, count, x.shape[1]), x.dtype)
+        frequency, choice = jax.random.uniform(key, (2, count, x.shape[1]), DRAWN)
         return x @ jnp.where(choice < jnp.exp(-0.5 / scale**2), 0, 2 * math.pi * frequency).T
 
     def _typical_length(self, x: Array) -> Array:
@@ -172,7 +184,7 @@ class Linear(Kernel):
 
     def features(self, key: Array, x: Array, count: int) -> Array:
         x = _columns(x, self.dims)
-        slopes = jax.random.normal(key, (x.shape[1], count), x.dtype)
+        slopes = jax.random.normal(key, (x.shape[1], count), DRAWN)
         return x * jnp.sqrt(_per_column(self.variance, "variance", x)) @ slopes
 
     def scaled_to(self, x: Array, variance: Array, fineness: Array) -> Self:
@@ -186,10 +198,12 @@ class Constant(Kernel):
     variance: Hyperparameter = None
 
     def __call__(self, a: Array, b: Array) -> Array:
-        return jnp.full((len(a), len(b)), _value(self.variance, a))
+        return jnp.full((len(a), len(b)), _scalar(self.variance, "variance", a))
 
     def features(self, key: Array, x: Array, count: int) -> Array:
-        offsets = jnp.sqrt(_value(self.variance, x)) * jax.random.normal(key, (count,), x.dtype)
+        offsets = jnp.sqrt(_scalar(self.variance, "variance", x)) * jax.random.normal(
+            key, (count,), DRAWN
+        )
         return jnp.broadcast_to(offsets, (len(x), count))
 
     def scaled_to(self, x: Array, variance: Array, fineness: Array) -> Self:

@@ -4,8 +4,8 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.scipy.linalg import cho_solve
 
 from jaxprob._arrays import ArrayLike, as_floats, is_traced, nan_unless, require, require_finite
 from jaxprob._record import Record, static
@@ -35,20 +35,24 @@ class Posterior(Record):
     Attributes:
         kernel: The prior covariance.
         x: `(n, d)` inputs.
+        y: `(n,)` observations.
         mask: `(n,)` the rows that count.
         noise_variance: A scalar, or one for each row.
         prior_mean: A constant.
         factor: The Cholesky factor of the observations' covariance.
         whitened: `factor^-1 (y - prior_mean)`.
+        dtype: The precision that the factor was made for.
     """
 
     kernel: Kernel
     x: Array
+    y: Array
     mask: Array
     noise_variance: Array
     prior_mean: Array
     factor: Array
     whitened: Array
+    dtype: str = static()
 
     def predict(self, x: ArrayLike) -> Prediction:
         """Means and variances at `(m, d)` points. Noise given by row is averaged for new ones."""
@@ -86,11 +90,13 @@ class Posterior(Record):
 
 
 class Path(Record):
-    """A function drawn from a posterior: call it on `(m, d)` points for `(m,)` values."""
+    """A function drawn from a posterior: call it on `(m, d)` points for `(m,)` values.
+
+    It is a draw from the prior, plus the mean of a `posterior` given what that draw misses.
+    """
 
     posterior: Posterior
     key_data: Array
-    weights: Array
     num_features: int = static()
 
     def __call__(self, x: ArrayLike) -> Array:
@@ -133,7 +139,7 @@ def condition(
     """
     posterior = run(_condition, *_checked(kernel, x, y, noise_variance, prior_mean, mask))
     if not is_traced(posterior):
-        require(jnp.isfinite(posterior.whitened).all(), _NOT_POSITIVE)
+        require(np.isfinite(posterior.factor).all(), _NOT_POSITIVE)
     return posterior
 
 
@@ -170,15 +176,23 @@ def _checked(
 
 def conditioned(kernel: Kernel, data: Data, noise: Array, mean: Array) -> Posterior:
     """`condition` for clean arrays, unchecked."""
-    factor = cholesky(with_noise(kernel(data.x, data.x), noise, data.mask))
+    factor = cholesky(with_noise(kernel.gram(data.x), noise, data.mask))
     whitened = whiten(factor, jnp.where(data.mask, data.y - mean, 0))
-    return Posterior(kernel, data.x, data.mask, noise, mean, factor, whitened)
+    return Posterior(kernel, *data, noise, mean, factor, whitened, factor.dtype.name)
 
 
 def evidence(kernel: Kernel, data: Data, noise: Array, mean: Array) -> Array:
     """`log_likelihood` for clean arrays, unchecked."""
-    covariance = with_noise(kernel(data.x, data.x), noise, data.mask)
+    covariance = with_noise(kernel.gram(data.x), noise, data.mask)
     return log_density(covariance, jnp.where(data.mask, data.y - mean, 0), data.mask)
+
+
+def _refactored(posterior: Posterior) -> Posterior:
+    """A float64 factor has too little jitter to be rounded to float32, as `jit` may have done."""
+    if posterior.factor.dtype == posterior.dtype:
+        return posterior
+    data = Data(posterior.x, posterior.y, posterior.mask)
+    return conditioned(posterior.kernel, data, posterior.noise_variance, posterior.prior_mean)
 
 
 @jax.jit
@@ -195,7 +209,7 @@ def _log_likelihood(kernel: Kernel, data: Data, noise: Array, mean: Array) -> Ar
 
 @jax.jit
 def _predict(posterior: Posterior, x: Array) -> Prediction:
-    mean, variance = posterior.moments(x)
+    mean, variance = _refactored(posterior).moments(x)
     noise = posterior.noise_variance
     noise = jnp.mean(noise, where=posterior.mask) if noise.ndim else noise
     return Prediction(mean, variance, variance + noise)
@@ -203,13 +217,14 @@ def _predict(posterior: Posterior, x: Array) -> Prediction:
 
 @jax.jit
 def _covariance(posterior: Posterior, x: Array) -> Array:
-    x = x.astype(posterior.x.dtype)
+    posterior, x = _refactored(posterior), x.astype(posterior.x.dtype)
     projected = whiten(posterior.factor, posterior.cross_covariance(x))
-    return posterior.kernel(x, x) - projected.T @ projected
+    return posterior.kernel.gram(x) - projected.T @ projected
 
 
 @partial(jax.jit, static_argnames="num_samples")
 def _sample(posterior: Posterior, key: Array, x: Array, num_samples: int) -> Array:
+    posterior = _refactored(posterior)
     # At close or observed points the covariance is singular, which a Cholesky factor cannot take.
     variances, axes = jnp.linalg.eigh(_covariance(posterior, x))
     normals = jax.random.normal(key, (num_samples, len(x)), axes.dtype)
@@ -218,18 +233,15 @@ def _sample(posterior: Posterior, key: Array, x: Array, num_samples: int) -> Arr
 
 @partial(jax.jit, static_argnames="num_features")
 def _sample_path(posterior: Posterior, key: Array, num_features: int) -> Path:
-    prior_key, noise_key = jax.random.split(key)
-    path = Path(
-        posterior, jax.random.bits(prior_key, (2,), "uint32"), posterior.whitened, num_features
-    )
-    noise = jax.random.normal(noise_key, posterior.mask.shape, posterior.x.dtype)
-    imagined = path._prior(posterior.x) + jnp.sqrt(posterior.noise_variance) * noise
-    misfit = posterior.factor @ posterior.whitened - jnp.where(posterior.mask, imagined, 0)
-    return path.replace(weights=cho_solve((posterior.factor, True), misfit))
+    posterior, (prior_key, noise_key) = _refactored(posterior), jax.random.split(key)
+    path = Path(posterior, jax.random.bits(prior_key, (2,), "uint32"), num_features)
+    noise = jnp.sqrt(posterior.noise_variance) * jax.random.normal(noise_key, posterior.y.shape)
+    missed = (posterior.y - path._prior(posterior.x) - noise).astype(posterior.y.dtype)
+    whitened = whiten(posterior.factor, jnp.where(posterior.mask, missed - posterior.prior_mean, 0))
+    return path.replace(posterior=posterior.replace(y=missed, whitened=whitened))
 
 
 @jax.jit
 def _evaluate(path: Path, x: Array) -> Array:
-    posterior = path.posterior
-    prior = posterior.prior_mean + path._prior(x.astype(posterior.x.dtype))
-    return prior + path.weights @ posterior.cross_covariance(x)
+    posterior = _refactored(path.posterior)
+    return path._prior(x.astype(posterior.x.dtype)) + posterior.moments(x)[0]

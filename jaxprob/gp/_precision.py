@@ -21,6 +21,8 @@ def run[T](function: Callable[..., T], *args: Any, **static: Any) -> T:
     if not wide or is_traced(args) or jax.enable_x64.value:
         result: T = call(*args)
         return result
+    # JAX remembers, by identity, the float32 form of an array that compiled code has closed over.
+    args = jax.tree.map(lambda a: a.view() if isinstance(a, np.ndarray) else a, args)
     with jax.core.eval_context(), jax.enable_x64(True):
         result = jax.device_get(call(*args))
     return result
