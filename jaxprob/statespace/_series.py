@@ -1,6 +1,8 @@
-"""Checks on the series that every state-space model receives."""
+"""Resets and padding, which every state-space model treats alike."""
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_array
 
@@ -11,3 +13,9 @@ def as_resets(resets: ArrayLike | None, shape: tuple[int, ...]) -> AnyArray:
     if flags.shape != shape:
         raise ValueError(f"resets must have shape {shape}; got {flags.shape}")
     return flags.astype(bool, copy=False)
+
+
+def padding(present: Array) -> Array:
+    """True after each series' last reading, from `(time, series)` flags of those present."""
+    steps = jnp.arange(len(present))[:, None]
+    return steps > jnp.where(present, steps, -1).max(0)

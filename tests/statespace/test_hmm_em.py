@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 from hmmlearn.hmm import GaussianHMM
+from scipy import stats
 
 from jaxprob.statespace import hmm
 
@@ -78,3 +79,70 @@ def test_a_left_to_right_chain_renews_at_resets():
 def test_a_feature_without_readings_is_refused():
     with pytest.raises(ValueError, match="at least one reading"):
         hmm.fit(KEY, two_levels() * np.nan, num_states=2)
+
+
+def test_a_huge_offset_survives_fit_and_predict():
+    readings = two_levels() + 1e9
+    fitted = hmm.fit(KEY, readings, num_states=2)
+    assert (fitted.predict(readings)[0].argmax(-1) == np.repeat([0, 1], 50)).all()
+
+
+def test_an_unvisited_state_is_flagged_and_finite():
+    fitted = hmm.fit(KEY, two_levels(), num_states=2, initial_means=[[0], [1000]])
+    assert fitted.unused.tolist() == [False, True]
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(fitted))
+
+
+def test_the_earthquakes(shared_data):
+    path = shared_data("statespace_classics") / "earthquakes.csv"
+    counts = np.loadtxt(path, delimiter=",", skiprows=1)[None, :, 1:]
+    fitted = hmm.fit(KEY, counts, num_states=3, emission="poisson", tol=1e-7)
+    assert fitted.log_likelihood == pytest.approx(-328.5275, abs=5e-4)
+    np.testing.assert_allclose(fitted.means[:, 0], [13.13374, 19.71312, 29.70964], atol=0.02)
+    np.testing.assert_allclose(np.diag(fitted.transition), [0.93929, 0.90644, 0.80975], atol=2e-3)
+    with pytest.raises(ValueError, match="whole numbers from 0 up"):
+        fitted.predict(counts + 0.5)
+
+
+MEANS = np.array([[0.0, 1.0], [4.0, -1.0]])
+FAMILIES = {
+    "full_gaussian": (
+        hmm.FullGaussian(MEANS, np.array([[[1, 0.8], [0.8, 1]], [[2, -1], [-1, 1]]])),
+        lambda e, k, y, on: stats.multivariate_normal.logpdf(
+            y, e.means[k, on], np.array(e.covariances)[k][np.ix_(on, on)]
+        ),
+    ),
+    "student_t": (
+        hmm.StudentT(MEANS, np.array([[1, 0.5], [0.7, 1]]), np.array([[1.5, 2], [2, 1.5]])),
+        lambda e, k, y, on: stats.t.logpdf(y, e.dofs[k, on], e.means[k, on], e.scales[k, on]).sum(),
+    ),
+    "categorical": (
+        hmm.Categorical(np.array([[[7, 1, 2], [1, 8, 1]], [[1, 3, 6], [4, 1, 5]]]) / 10),
+        lambda e, k, y, on: np.log(e.probs[k, on, y.astype(int)]).sum(),
+    ),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_scores_like_scipy_and_is_recovered(family):
+    emission, density = FAMILIES[family]
+    truth = hmm.HMM(np.array([0.5, 0.5]), np.array([[0.95, 0.05], [0.1, 0.9]]), emission)
+    states, readings = jax.device_get(truth.sample(KEY, (40, 200)))
+    readings = np.where(np.random.default_rng(0).random(readings.shape) < 0.2, np.nan, readings)
+    readings[:, 100] = readings[0, 0, 0] = np.nan
+    readings[:, 101] = 1
+    evidence = np.array(truth.log_likelihoods(readings))
+    for t in [*range(8), 101]:
+        if len(on := np.flatnonzero(~np.isnan(readings[0, t]))):
+            expected = [density(emission, k, readings[0, t, on], on) for k in (0, 1)]
+            np.testing.assert_allclose(evidence[0, t], expected, rtol=1e-4)
+    fitted = hmm.fit(KEY, readings, num_states=2, emission=family)
+    assert fitted.converged
+    np.testing.assert_allclose(fitted.transition, truth.transition, atol=0.025)
+    for found, true in zip(vars(fitted.emission).values(), vars(emission).values(), strict=True):
+        np.testing.assert_allclose(found, true, rtol=0.12, atol=0.04)
+    if family == "full_gaussian":
+        assert (fitted.viterbi(readings).states == states).mean() > 0.97
+        total = fitted.smooth(readings).log_likelihood.sum()
+        assert total == pytest.approx(float(fitted.log_likelihood), rel=1e-5)
+        np.testing.assert_allclose(fitted.forecast(readings, 99)[0, -1], [2 / 3, 1 / 3], atol=0.05)

@@ -90,3 +90,75 @@ def test_bad_probabilities_raise_or_spoil_only_their_replicate(lower_for_acceler
     batched = jax.vmap(lambda moves: hmm.filter(initial, moves, evidence).log_likelihood)
     assert np.isnan(batched(pair)).tolist() == [False, True]
     assert "while" in lower_for_accelerators(batched, pair)
+
+
+@pytest.mark.parametrize("left_to_right", [False, True])
+def test_viterbi_finds_the_best_of_all_paths_and_ignores_padding(left_to_right):
+    initial, transition, _ = random_model(5)
+    transition = NO_WAY_BACK if left_to_right else transition
+    evidence = 2 * np.random.default_rng(6).normal(size=(3, 5, 3))
+    evidence[0, 2], evidence[1, 3:] = np.nan, np.nan
+    resets = np.arange(15).reshape(3, 5) == 12
+
+    def best(part):
+        def joint(path):
+            prior = initial[path[0]] * transition[path[:-1], path[1:]].prod()
+            return prior * np.exp(np.nansum(part[range(len(part)), path]))
+
+        path = max(itertools.product(range(3), repeat=len(part)), key=joint)
+        return list(path), np.log(joint(path))
+
+    gap, short, head, tail = map(best, [evidence[0], evidence[1, :3], *np.split(evidence[2], [2])])
+    found = hmm.viterbi(initial, transition, evidence, resets=resets)
+    assert found.states.tolist() == [gap[0], [*short[0], -1, -1], head[0] + tail[0]]
+    np.testing.assert_allclose(found.log_probability, [gap[1], short[1], head[1] + tail[1]], 1e-4)
+
+
+def test_steps_repeat_the_batch_even_when_a_state_underflows():
+    evidence = np.array([[0, 0, 0], [-300, 0, 0], [np.nan] * 3, [0, -900, -900], [0, 1, 2]])
+    resets, state, total = np.arange(5) == 4, hmm.init([1, 0, 0]), 0
+    batch = hmm.filter([1, 0, 0], NO_WAY_BACK, evidence, resets=resets)
+    for now, reset, probs in zip(evidence, resets, batch.probs, strict=True):
+        state, term = hmm.step([1, 0, 0], NO_WAY_BACK, state, now, reset=reset)
+        np.testing.assert_allclose(state.probs, probs, atol=1e-6)
+        total += float(term)
+    assert total == pytest.approx(-300 + 3 * np.log(0.9), abs=1e-3)
+    np.testing.assert_allclose(batch.last.probs, state.probs)
+
+
+def test_samples_follow_the_forecast():
+    resets = np.tile(np.arange(8) == 7, (4000, 1))
+    paths = np.array(
+        hmm.sample(jax.random.key(0), [1, 0, 0], NO_WAY_BACK, (4000, 8), resets=resets)
+    )
+    ahead = hmm.forecast(NO_WAY_BACK, [1, 0, 0], 6)
+    np.testing.assert_allclose(ahead[-1], np.linalg.matrix_power(NO_WAY_BACK, 6)[0], rtol=1e-5)
+    np.testing.assert_allclose(np.eye(3)[paths[:, 1:7]].mean(0), ahead, atol=0.025)
+    assert set(np.diff(paths[:, :7]).ravel()) == {0, 1}
+    assert not paths[:, 7].any()
+
+
+@pytest.mark.parametrize(("states", "structure"), [(3, (0, 1)), (10, "dense")])
+def test_the_fast_gradient_is_that_of_the_filter(states, structure):
+    initial, transition, evidence = random_model(7, states, 12)
+    transition = transition if structure == "dense" else NO_WAY_BACK
+    evidence = evidence.reshape(2, 6, states)
+    evidence[0, 4:] = np.nan
+    resets = np.arange(12).reshape(2, 6) == 9
+
+    def gradient(score):
+        weighted = jax.grad(lambda *x: score(*x) @ jnp.array([2.0, -1.0]), (0, 1, 2))
+        return jax.jit(weighted)(initial, transition, evidence)
+
+    fast = gradient(lambda *x: hmm.log_likelihood(*x, resets=resets, structure=structure))
+    taped = gradient(lambda *x: hmm.filter(*x, resets=resets).log_likelihood)
+    for a, b in zip(fast, taped, strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-4)
+
+
+def test_an_impossible_series_has_no_states():
+    initial, transition, evidence = random_model(0)
+    evidence[2] = -np.inf
+    seen = hmm.filter(initial, transition, evidence)
+    assert seen.log_likelihood == -np.inf
+    assert np.isnan(seen.probs).all()

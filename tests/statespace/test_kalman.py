@@ -143,6 +143,7 @@ def test_the_nile(shared_data, tmp_path):
     assert ahead.means[0, 0] / unit == pytest.approx(float(diffuse.means[-1, 0]), rel=1e-3)
 
 
+@jax.enable_x64(True)
 def test_em_climbs_to_the_maximum_that_gradients_find():
     truth = random_model(states=1)
     readings = np.array(kalman.sample(jax.random.key(0), truth, (30, 40))[1])
@@ -150,14 +151,14 @@ def test_em_climbs_to_the_maximum_that_gradients_find():
     learn = ("initial_mean", "transition", "emission", "emission_cov")
     start = truth.replace(transition=[[0.1]], emission=2 * truth.emission, emission_cov=np.eye(2))
     *em, best = (
-        kalman.fit(start, readings, learn=learn, em_iters=n, max_iters=m)
+        kalman.fit(start, readings, learn=learn, em_iters=n, max_iters=m, tol=1e-12)
         for n, m in [(1, 0), (2, 0), (5, 0), (300, 0), (0, 200)]
     )
     assert (np.diff([fitted.log_likelihood for fitted in em]) > 0).all()
     assert best.converged
     assert not em[0].converged
     for name in learn:
-        np.testing.assert_allclose(vars(em[-1].model)[name], vars(best.model)[name], atol=5e-3)
+        np.testing.assert_allclose(vars(em[-1].model)[name], vars(best.model)[name], atol=1e-3)
     np.testing.assert_allclose(best.model.transition, truth.transition, atol=0.15)
     np.testing.assert_allclose(best.model.emission_cov, truth.emission_cov, atol=0.2)
 

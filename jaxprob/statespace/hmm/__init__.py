@@ -1,6 +1,29 @@
 """Hidden Markov models, batched over series, with gaps, unequal lengths and resets."""
 
 from jaxprob.statespace.hmm.em import FittedHMM, fit
-from jaxprob.statespace.hmm.states import Posterior, filter, smooth
+from jaxprob.statespace.hmm.emissions import Categorical, FullGaussian, Gaussian, Poisson, StudentT
+from jaxprob.statespace.hmm.model import HMM
+from jaxprob.statespace.hmm.online import HMMState, forecast, init, sample, step
+from jaxprob.statespace.hmm.states import Path, Posterior, filter, log_likelihood, smooth, viterbi
 
-__all__ = ["FittedHMM", "Posterior", "filter", "fit", "smooth"]
+__all__ = [
+    "HMM",
+    "Categorical",
+    "FittedHMM",
+    "FullGaussian",
+    "Gaussian",
+    "HMMState",
+    "Path",
+    "Poisson",
+    "Posterior",
+    "StudentT",
+    "filter",
+    "fit",
+    "forecast",
+    "init",
+    "log_likelihood",
+    "sample",
+    "smooth",
+    "step",
+    "viterbi",
+]

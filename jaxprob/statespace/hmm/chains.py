@@ -4,9 +4,8 @@ Beliefs are `(states, series)`: with series last and a few states unrolled, each
 of vector operations. A belief need not be normalised; `advance` does that on the way.
 """
 
-from collections.abc import Callable
 from functools import reduce
-from typing import Self
+from typing import Literal, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,34 +13,19 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxprob._record import Record, static
+from jaxprob.statespace._unrolled import MOST_UNROLLED, largest, total
 
 # Stands for log 0. Being finite, it keeps differences and gradients free of NaN.
 IMPOSSIBLE = -1e30
-_MOST_UNROLLED = 8
-
-
-def _fold(
-    pairwise: Callable[[Array, Array], Array], whole: Callable[..., Array], x: Array
-) -> Array:
-    return reduce(pairwise, list(x)) if len(x) <= _MOST_UNROLLED else whole(x, axis=0)
-
-
-def total(x: Array) -> Array:
-    """Sum over the first axis."""
-    return _fold(jnp.add, jnp.sum, x)
-
-
-def _largest(x: Array) -> Array:
-    return _fold(jnp.maximum, jnp.max, x)
 
 
 def _log_total(x: Array) -> Array:
-    top = _largest(x)
+    top = largest(x)
     return top + jnp.log(total(jnp.exp(x - top)))
 
 
 def _product(matrix: Array, x: Array) -> Array:
-    if len(x) <= _MOST_UNROLLED:
+    if len(x) <= MOST_UNROLLED:
         return reduce(jnp.add, (matrix[:, i, None] * x[i] for i in range(len(x))))
     return jnp.matmul(matrix, x, precision="highest")
 
@@ -71,7 +55,7 @@ class MixingChain(Record):
 
     def advance(self, belief: Array, reset: Array, log_likelihood: Array) -> tuple[Array, Array]:
         """Move, or start afresh, then weigh by the evidence. Also return the log scale removed."""
-        mass, top = total(belief), _largest(log_likelihood)
+        mass, top = total(belief), largest(log_likelihood)
         prior = jnp.where(reset, self.initial[:, None], _product(self.transition.T, belief) / mass)
         return prior * jnp.exp(log_likelihood - top), top + jnp.log(mass)
 
@@ -79,7 +63,7 @@ class MixingChain(Record):
         """Smoothed probabilities, from those one step `later`, and a tally of the moves between."""
         ratio = jnp.where(reset, 0, later / _product(self.transition.T, belief))
         smoothed = belief * jnp.where(reset, 1 / total(belief), _product(self.transition, ratio))
-        if len(belief) <= _MOST_UNROLLED:
+        if len(belief) <= MOST_UNROLLED:
             return smoothed, belief[:, None] * ratio
         return smoothed, jnp.matmul(belief, ratio.T, precision="highest")[..., None]
 
@@ -122,7 +106,7 @@ class LogChain(Record):
     def advance(self, belief: Array, reset: Array, log_likelihood: Array) -> tuple[Array, Array]:
         """Move, or start afresh, then weigh by the evidence. Also return the log scale removed."""
         log_likelihood = jnp.maximum(log_likelihood, IMPOSSIBLE)
-        log_mass, top = _log_total(belief), _largest(log_likelihood)
+        log_mass, top = _log_total(belief), largest(log_likelihood)
         moved = _log_total(self.arrivals(belief)) - log_mass
         prior = jnp.where(reset, self.log_initial[:, None], moved)
         return prior + (log_likelihood - top), top + log_mass
@@ -130,11 +114,24 @@ class LogChain(Record):
     def retreat(self, belief: Array, later: Array, reset: Array) -> tuple[Array, Array]:
         """Smoothed probabilities, from those one step `later`, and a tally of the moves between."""
         arrivals = self.arrivals(belief)
-        weights = jnp.exp(arrivals - _largest(arrivals))
+        weights = jnp.exp(arrivals - largest(arrivals))
         moves = weights * jnp.where(reset, 0, later / total(weights))
         ways = np.arange(len(self.offsets))[:, None]
         departures = moves[ways, _shifted(self.offsets, len(belief), 1)]
         return jnp.where(reset, self.normalise(belief)[0], total(departures)), moves
+
+    def extend(self, best: Array, reset: Array, log_likelihood: Array) -> tuple[Array, Array]:
+        """Like `advance`, for the best path into each state rather than the sum over all."""
+        prior = jnp.where(reset, self.log_initial[:, None], largest(self.arrivals(best)))
+        top = largest(prior + log_likelihood)
+        return prior + log_likelihood - top, top
+
+    def origin(self, best: Array, later: Array, reset: Array) -> Array:
+        """The state on the best path, given the state on it one step `later`."""
+        states = len(best)
+        index = _shifted(self.offsets, states, -1), np.arange(states)
+        moves = jnp.full((states, states), IMPOSSIBLE, best.dtype).at[index].set(self.log_moves)
+        return jnp.argmax(best + jnp.where(reset, 0, moves[:, later]), axis=0)
 
     def counts(self, tally: Array) -> Array:
         """Expected moves from each state to each, from summed tallies."""
@@ -144,6 +141,16 @@ class LogChain(Record):
 
 
 type Chain = MixingChain | LogChain
+
+type Structure = Literal["dense"] | tuple[int, ...] | None
+"""Which moves can happen: all, with no zero probability; those at some offsets; or any."""
+
+
+def build_chain(initial: Array, transition: Array, structure: Structure) -> Chain:
+    """The fastest chain that is exact for `structure`."""
+    if structure == "dense":
+        return MixingChain(initial, transition)
+    return LogChain.of(initial, transition, structure)
 
 
 def _shifted(offsets: tuple[int, ...], states: int, sign: int) -> NDArray[np.intp]:

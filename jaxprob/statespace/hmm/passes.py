@@ -1,13 +1,14 @@
 """The forward and backward passes of an HMM. Time is the first axis and series the last."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob.statespace.hmm.chains import IMPOSSIBLE, Chain
+from jaxprob.statespace.hmm.chains import IMPOSSIBLE, Chain, LogChain, Structure, build_chain
 
 # Sums run within blocks of steps and then across them, so that float32 holds on long series.
 _BLOCK = 1024
@@ -96,6 +97,60 @@ def expect[T](
         0, -(-steps // _BLOCK), block, (uniform, zeros)
     )
     return Expectations(log_likelihood.sum(), first.sum(-1), chain.counts(tally), statistics)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(4,))
+def score(
+    initial: Array, transition: Array, evidence: Array, resets: Array, structure: Structure
+) -> Array:
+    """Each series' log likelihood. Its gradient is one smoothing pass, not a taped filter."""
+    return _score_forward(initial, transition, evidence, resets, structure)[0]
+
+
+def _score_forward(
+    initial: Array, transition: Array, evidence: Array, resets: Array, structure: Structure
+) -> tuple[Array, Any]:
+    chain = build_chain(initial, transition, structure)
+    uniform = jnp.full_like(evidence[0], 1 / len(initial))
+    beliefs, log_likelihood = forward(chain, lambda now: now, evidence, resets, uniform)
+    return log_likelihood, (initial, transition, beliefs, resets)
+
+
+def _score_backward(structure: Structure, saved: Any, weights: Array) -> tuple[Any, ...]:
+    initial, transition, beliefs, resets = saved
+    chain = build_chain(initial, transition, structure)
+
+    def step(carry: tuple[Array, Array], now: tuple[Array, Array]) -> tuple[Any, Array]:
+        (later, tally), (belief, end) = carry, now
+        smoothed, moves = chain.retreat(belief, later, end)
+        smoothed = jnp.where(end, weights, 1) * smoothed  # The weight rides along from each end.
+        return (smoothed, tally + moves), smoothed
+
+    unused = jnp.zeros_like(beliefs[0])
+    tally = jnp.zeros_like(jax.eval_shape(chain.retreat, unused, unused, resets[0])[1])
+    (_, tally), probs = jax.lax.scan(step, (unused, tally), (beliefs, _ends(resets)), reverse=True)
+    starts = jnp.where(resets[:, None], probs, 0).sum((0, 2))
+    pairs = (starts, initial), (chain.counts(tally), transition)
+    return *(count / jnp.where(p > 0, p, 1) for count, p in pairs), probs, None
+
+
+score.defvjp(_score_forward, _score_backward)
+
+
+def best_path(chain: LogChain, evidence: Array, resets: Array) -> tuple[Array, Array]:
+    """Viterbi's most probable states `(time, series)`, and each step's share of its log joint."""
+
+    def climb(best: Array, now: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+        best, top = chain.extend(best, now[1], now[0])
+        return best, (best, top)
+
+    def trace(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        state = chain.origin(now[0], later, now[1])
+        return state, state
+
+    bests, gains = jax.lax.scan(climb, jnp.zeros_like(evidence[0]), (evidence, resets))[1]
+    unused = jnp.zeros(evidence.shape[-1], int)
+    return jax.lax.scan(trace, unused, (bests, _ends(resets)), reverse=True)[1], gains
 
 
 def _ends(resets: Array) -> Array:

@@ -4,20 +4,41 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxprob._arrays import AnyArray, ArrayLike, as_array, as_floats, is_traced, nan_unless, require
+from jaxprob._arrays import ArrayLike, nan_unless
 from jaxprob._record import Record
+from jaxprob.statespace._series import padding
 from jaxprob.statespace.hmm import passes
-from jaxprob.statespace.hmm.chains import LogChain
+from jaxprob.statespace.hmm._inputs import Evidence
+from jaxprob.statespace.hmm.chains import IMPOSSIBLE, LogChain, Structure, build_chain, safe_log
+from jaxprob.statespace.hmm.online import HMMState
 
 
 class Posterior(Record):
-    """State probabilities `(..., time, states)`, and each series' log likelihood `(...)`."""
+    """The state at each step.
+
+    Attributes:
+        probs: `(..., time, states)`; NaN for a series that the model makes impossible.
+        log_likelihood: `(...)` of each series.
+        last: The filter at the end of the array, for `step`.
+    """
 
     probs: Array
     log_likelihood: Array
+    last: HMMState
+
+
+class Path(Record):
+    """The most probable sequence of states.
+
+    Attributes:
+        states: `(..., time)`; -1 after a series' last reading, and throughout an impossible one.
+        log_probability: `(...)` of those states and the readings together.
+    """
+
+    states: Array
+    log_probability: Array
 
 
 def filter(
@@ -39,11 +60,11 @@ def filter(
         resets: `(..., time)` true where the state is drawn afresh from `initial`.
 
     Examples:
-        >>> seen = filter([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], [[0.0, -1e9], [np.nan, np.nan]])
+        >>> seen = filter([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], [[0.0, -1e9], [jnp.nan] * 2])
         >>> [round(float(p), 2) for p in seen.probs[1]]
         [0.9, 0.1]
     """
-    return _checked(initial, transition, log_likelihoods, resets, smoothed=False)
+    return _infer(initial, transition, log_likelihoods, resets, smoothed=False)
 
 
 def smooth(
@@ -54,18 +75,50 @@ def smooth(
     resets: ArrayLike | None = None,
 ) -> Posterior:
     """Like `filter`, given the whole series. This uses later readings: never backtest with it."""
-    return _checked(initial, transition, log_likelihoods, resets, smoothed=True)
+    return _infer(initial, transition, log_likelihoods, resets, smoothed=True)
 
 
-def as_resets(resets: ArrayLike | None, shape: tuple[int, ...]) -> AnyArray:
-    """Check that there is one flag for each time step."""
-    flags = np.zeros(shape, bool) if resets is None else as_array(resets, "resets")
-    if flags.shape != shape:
-        raise ValueError(f"resets must have shape {shape}; got {flags.shape}")
-    return flags.astype(bool)
+def viterbi(
+    initial: ArrayLike,
+    transition: ArrayLike,
+    log_likelihoods: ArrayLike,
+    *,
+    resets: ArrayLike | None = None,
+) -> Path:
+    """The most probable path through each series. Arguments are as for `filter`."""
+    evidence, ok = Evidence.of(initial, transition, log_likelihoods, resets)
+    path: Path = _viterbi(evidence)
+    return nan_unless(ok, path)
 
 
-def _checked(
+def log_likelihood(
+    initial: ArrayLike,
+    transition: ArrayLike,
+    log_likelihoods: ArrayLike,
+    *,
+    resets: ArrayLike | None = None,
+    structure: Structure = None,
+) -> Array:
+    """`filter(...).log_likelihood`, with a fast reverse-mode gradient.
+
+    Args:
+        initial: As for `filter`.
+        transition: As for `filter`. A probability of 0 gets a gradient of 0.
+        log_likelihoods: As for `filter`.
+        resets: As for `filter`.
+        structure: Static. A promise that speeds up a traced chain: `"dense"` if no probability
+            is 0, or the offsets of all possible moves, such as `(0, 1)` for left to right.
+    """
+    evidence, ok = Evidence.of(initial, transition, log_likelihoods, resets)
+    if isinstance(structure, tuple):
+        structure = tuple(sorted({offset % len(evidence.initial) for offset in structure}))
+    elif structure not in (None, "dense"):
+        raise ValueError(f"structure must be 'dense' or a tuple of offsets; got {structure!r}")
+    total: Array = _log_likelihood(evidence.replace(structure=evidence.structure or structure))
+    return nan_unless(ok, total)
+
+
+def _infer(
     initial: ArrayLike,
     transition: ArrayLike,
     log_likelihoods: ArrayLike,
@@ -73,54 +126,48 @@ def _checked(
     *,
     smoothed: bool,
 ) -> Posterior:
-    start, moves = (
-        as_floats(initial, "initial", ndim=1),
-        as_floats(transition, "transition", ndim=2),
-    )
-    evidence, states = as_floats(log_likelihoods, "log_likelihoods"), len(start)
-    if moves.shape != (states, states) or evidence.ndim < 2 or evidence.shape[-1] != states:
-        raise ValueError(
-            "initial, transition and log_likelihoods must be (k,), (k, k) and (..., time, k); "
-            f"got {start.shape}, {moves.shape} and {evidence.shape}"
-        )
-    if evidence.size == 0:
-        raise ValueError(f"log_likelihoods is empty, with shape {evidence.shape}")
-    ok = _require_distribution(start, "initial") & _require_distribution(moves, "transition's rows")
-    offsets = None
-    if not is_traced(moves):
-        source, target = np.nonzero(np.asarray(moves))
-        offsets = tuple(np.unique((target - source) % states).tolist())
-    flags = as_resets(resets, evidence.shape[:-1])
-    posterior: Posterior = _posterior(start, moves, evidence, flags, offsets, smoothed)
+    evidence, ok = Evidence.of(initial, transition, log_likelihoods, resets)
+    posterior: Posterior = _posterior(evidence, smoothed)
     return nan_unless(ok, posterior)
 
 
-def _require_distribution(probs: AnyArray, name: str) -> Array | bool:
-    probs = probs if is_traced(probs) else np.asarray(probs)
-    ok = (probs >= 0).all(axis=-1) & (abs(probs.sum(-1) - 1) < 1e-3)
-    return require(ok, f"{name} must be probabilities that sum to 1")
-
-
-@partial(jax.jit, static_argnames=("offsets", "smoothed"))
-def _posterior(
-    initial: Array,
-    transition: Array,
-    log_likelihoods: Array,
-    resets: Array,
-    offsets: tuple[int, ...] | None,
-    smoothed: bool,
-) -> Posterior:
-    *batch, steps, states = log_likelihoods.shape
-    dtype = log_likelihoods.dtype
-    chain = LogChain.of(initial.astype(dtype), transition.astype(dtype), offsets)
-    evidence = jnp.where(jnp.isnan(log_likelihoods).any(-1, keepdims=True), 0, log_likelihoods)
-    evidence = evidence.reshape(-1, steps, states).transpose(1, 2, 0)
-    resets = resets.reshape(-1, steps).T.at[0].set(True)
-    uniform = jnp.full(evidence.shape[1:], 1 / states, dtype)
-    beliefs, log_likelihood = passes.forward(chain, lambda now: now, evidence, resets, uniform)
+@partial(jax.jit, static_argnames="smoothed")
+def _posterior(inputs: Evidence, smoothed: bool) -> Posterior:
+    initial, transition, evidence, resets = inputs.arrange()
+    chain = build_chain(initial, transition, inputs.structure)
+    uniform = jnp.full_like(evidence[0], 1 / len(initial))
+    beliefs, total = passes.forward(chain, lambda now: now, evidence, resets, uniform)
     if smoothed:
         probs = passes.backward(chain, beliefs, resets)
     else:
         probs = jax.vmap(chain.normalise)(beliefs)[0]
-    probs = jnp.where(log_likelihood == -jnp.inf, jnp.nan, probs).transpose(2, 0, 1)
-    return Posterior(probs.reshape(log_likelihoods.shape), log_likelihood.reshape(batch))
+    final, log_mass = chain.normalise(beliefs[-1])
+    last = beliefs[-1] - log_mass if isinstance(chain, LogChain) else safe_log(final)
+    probs, last = (jnp.where(total == -jnp.inf, jnp.nan, x) for x in (probs, last))
+    *batch, steps, states = inputs.log_likelihoods.shape
+    return Posterior(
+        probs.transpose(2, 0, 1).reshape(*batch, steps, states),
+        total.reshape(batch),
+        HMMState(last.T.reshape(*batch, states), jnp.zeros(batch, bool)),
+    )
+
+
+@jax.jit
+def _log_likelihood(inputs: Evidence) -> Array:
+    return passes.score(*inputs.arrange(), inputs.structure).reshape(inputs.resets.shape[:-1])
+
+
+@jax.jit
+def _viterbi(inputs: Evidence) -> Path:
+    initial, transition, evidence, resets = inputs.arrange()
+    chain = LogChain.of(
+        initial, transition, None if inputs.structure == "dense" else inputs.structure
+    )
+    beyond = padding(~jnp.isnan(inputs.log_likelihoods).any(-1).reshape(-1, len(resets)).T)
+    states, gains = passes.best_path(chain, evidence, resets | beyond)
+    total, shape = jnp.where(beyond, 0, gains).sum(0), inputs.resets.shape
+    impossible = total < IMPOSSIBLE / 2
+    return Path(
+        jnp.where(beyond | impossible, -1, states).T.reshape(shape),
+        jnp.where(impossible, -jnp.inf, total).reshape(shape[:-1]),
+    )

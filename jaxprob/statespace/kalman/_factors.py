@@ -4,17 +4,14 @@ Weights are only ever added, multiplied and divided, so a variance cannot turn n
 vague prior does not swamp a precise reading. Small axes come first and series last.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob.statespace.hmm.chains import total
-
-_MOST_UNROLLED = 4
+from jaxprob.statespace._unrolled import sweep, total
 
 
 class Factors(NamedTuple):
@@ -51,17 +48,6 @@ def times(matrix: Array, x: Array) -> Array:
 def nonzero(x: Array) -> Array:
     """A safe divisor, for where the numerator is 0 whenever `x` is."""
     return jnp.where(x == 0, 1, x)
-
-
-def sweep(body: Callable[[Any, Any], Any], carry: Any, xs: Any, reverse: bool = False) -> Any:
-    """`lax.scan`, written out where it is short so that XLA can fuse across its steps."""
-    length = len(jax.tree.leaves(xs)[0])
-    if length > _MOST_UNROLLED:
-        return jax.lax.scan(body, carry, xs, reverse=reverse)
-    outputs = [None] * length
-    for i in range(length)[:: -1 if reverse else 1]:
-        carry, outputs[i] = body(carry, jax.tree.map(lambda x, i=i: x[i], xs))
-    return carry, jax.tree.map(lambda *parts: jnp.stack(parts), *outputs)
 
 
 def factorise(covariance: Array) -> Factors:

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxprob.statespace._series import padding
 from jaxprob.statespace.kalman import _passes
 from jaxprob.statespace.kalman._factors import factorise, times, widen
 from jaxprob.statespace.kalman._passes import Belief, Data, Smoothed, System
@@ -18,9 +19,8 @@ def refit(model: LinearGaussian, data: Data, learn: tuple[str, ...]) -> LinearGa
     """
     system = System.of(model)
     smoothed = _passes.backward(system, _passes.forward(system, data)[0], data.resets)
-    beliefs, steps = smoothed.belief, jnp.arange(len(data.resets))[:, None]
-    present = data.seen.any(1)
-    real = steps <= jnp.where(present, steps, -1).max(0)
+    beliefs, present = smoothed.belief, data.seen.any(1)
+    real = ~padding(present)
     later = jax.tree.map(lambda x: jnp.roll(x, -1, axis=0), beliefs)
     parts = {
         ("initial_mean", "initial_cov"): (_start, (beliefs,), real & data.resets),

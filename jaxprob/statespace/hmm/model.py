@@ -1,0 +1,108 @@
+"""A chain with its emission, which takes readings where the plain functions take likelihoods."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced, nan_unless, require
+from jaxprob._record import Record
+from jaxprob.statespace.hmm import online, states
+from jaxprob.statespace.hmm.emissions import Categorical, Emission, Poisson
+
+
+class HMM(Record):
+    """A hidden Markov model. Observations are `(..., time, features)`, NaN where missing.
+
+    Attributes:
+        initial: `(states,)` the state's distribution at the start of a series or after a reset.
+        transition: `(states, states)`.
+        emission: What each state emits.
+    """
+
+    initial: Array
+    transition: Array
+    emission: Emission
+
+    @property
+    def means(self) -> Array:
+        """`(states, features)`."""
+        return self.emission.means
+
+    def log_likelihoods(self, observations: ArrayLike) -> Array:
+        """`(..., time, states)` of each reading under each state; NaN where all is missing."""
+        readings, emission = as_floats(observations, "observations"), self.emission
+        features = self.means.shape[-1]
+        if readings.ndim < 2 or readings.shape[-1] != features or readings.size == 0:
+            wanted = f"(..., time, {features}) and not empty"
+            raise ValueError(f"observations must be {wanted}; got {readings.shape}")
+        ok = require(abs(readings) != np.inf, "observations must be finite, or NaN where missing")
+        if isinstance(emission, Categorical):
+            ok &= require_counts(readings, emission.probs.shape[-1])
+        elif isinstance(emission, Poisson):
+            ok &= require_counts(readings)
+        elif isinstance(emission.means, np.ndarray):
+            origin = emission.means[0]  # Removed before JAX rounds a large offset to float32.
+            readings, emission = readings - origin, emission.replace(means=emission.means - origin)
+        evidence: Array = _evidence(emission, readings)
+        return nan_unless(ok, evidence)
+
+    def filter(
+        self, observations: ArrayLike, *, resets: ArrayLike | None = None
+    ) -> states.Posterior:
+        """The state at each step, given the readings so far."""
+        evidence = self.log_likelihoods(observations)
+        return states.filter(self.initial, self.transition, evidence, resets=resets)
+
+    def predict(self, observations: ArrayLike, *, resets: ArrayLike | None = None) -> Array:
+        """Filtered state probabilities `(..., time, states)`."""
+        return self.filter(observations, resets=resets).probs
+
+    def smooth(
+        self, observations: ArrayLike, *, resets: ArrayLike | None = None
+    ) -> states.Posterior:
+        """The state at each step, given the whole series. Never backtest with it."""
+        evidence = self.log_likelihoods(observations)
+        return states.smooth(self.initial, self.transition, evidence, resets=resets)
+
+    def viterbi(self, observations: ArrayLike, *, resets: ArrayLike | None = None) -> states.Path:
+        """The most probable path through each series."""
+        evidence = self.log_likelihoods(observations)
+        return states.viterbi(self.initial, self.transition, evidence, resets=resets)
+
+    def forecast(
+        self, observations: ArrayLike, steps: int, *, resets: ArrayLike | None = None
+    ) -> Array:
+        """State probabilities `(..., steps, states)` after the array's end; `@ means` for readings."""
+        now = self.filter(observations, resets=resets).last.probs
+        return online.forecast(self.transition, now, steps)
+
+    def sample(
+        self, key: Array, shape: tuple[int, ...], *, resets: ArrayLike | None = None
+    ) -> tuple[Array, Array]:
+        """Simulate states of `shape`, which ends with time, and readings `(*shape, features)`."""
+        chain_key, emission_key = jax.random.split(key)
+        path = online.sample(chain_key, self.initial, self.transition, shape, resets=resets)
+        return path, _emit(self.emission, emission_key, path)
+
+
+def require_counts(readings: AnyArray, limit: int | None = None) -> Array | bool:
+    """`require` that every reading is missing, or a whole number from 0 up and under `limit`."""
+    x = readings if is_traced(readings) else np.asarray(readings)
+    ok = (x != x) | ((x >= 0) & (x < (limit or np.inf)) & (x == x.round()))
+    reach = "up" if limit is None else f"to {limit - 1}"
+    return require(ok, f"observations must be whole numbers from 0 {reach}")
+
+
+@jax.jit
+def _evidence(emission: Emission, observations: Array) -> Array:
+    readings = observations.reshape(-1, *observations.shape[-2:]).transpose(1, 2, 0)
+    emission = jax.tree.map(lambda leaf: leaf.astype(readings.dtype), emission)
+    gaps = jnp.isnan(readings).all(1, keepdims=True)
+    evidence = jnp.where(gaps, jnp.nan, jax.lax.map(emission.log_prob, readings))
+    return evidence.transpose(2, 0, 1).reshape(*observations.shape[:-1], -1)
+
+
+@jax.jit
+def _emit(emission: Emission, key: Array, path: Array) -> Array:
+    return emission.sample(key, path)

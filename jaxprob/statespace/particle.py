@@ -1,0 +1,233 @@
+"""A bootstrap particle filter for any transition and likelihood, batched over series."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob._arrays import ArrayLike, as_array, as_floats
+from jaxprob._record import Record, static
+from jaxprob.statespace._series import as_resets
+
+type Context = dict[str, Any]
+
+_COLLAPSED_BELOW = 2.0
+
+
+class ParticleModel(Record):
+    """Three functions of one series' particles, a pytree with the particles on its first axis.
+
+    Each also gets a dict of `params` and that step's `inputs`. Code is compiled once for each set
+    of functions, so pass what changes through those rather than by closure.
+
+    Attributes:
+        initial: `(key, count, context) -> particles` at the first observation or a reset.
+        transition: `(key, particles, context) -> particles`.
+        log_likelihood: `(reading, particles, context) -> (count,)`.
+        params: Arrays that all series and steps share.
+    """
+
+    initial: Callable[[Array, int, Context], Any] = static()
+    transition: Callable[[Array, Any, Context], Any] = static()
+    log_likelihood: Callable[[Array, Any, Context], Array] = static()
+    params: Mapping[str, Any] | None = None
+
+
+class ParticleState(Record):
+    """All that the filter carries: `particles`, their normalised `log_weights`, and a key."""
+
+    particles: Any
+    log_weights: Array
+    key: Array
+    fresh: Array
+
+
+class ParticleSummary(Record):
+    """What the particles say after a step. From `filter`, each field is `(..., time, ...)`.
+
+    Attributes:
+        means: The weighted mean, a pytree like one particle.
+        variances: Likewise.
+        ess: The effective number of particles.
+        log_likelihoods: An estimate for the reading, given those before it; 0 in a gap.
+        collapsed: True where fewer than 2 particles carry the weight, so that these figures are
+            unreliable. If none could explain the reading, it is skipped and scores minus infinity.
+    """
+
+    means: Any
+    variances: Any
+    ess: Array
+    log_likelihoods: Array
+    collapsed: Array
+
+
+class ParticlePosterior(ParticleSummary):
+    """Every step's summary, each series' `log_likelihood`, and the `last` state, for `step`.
+
+    The likelihood estimate is unbiased, so its log is a little low.
+    """
+
+    log_likelihood: Array
+    last: ParticleState
+
+
+def filter(
+    key: Array,
+    model: ParticleModel,
+    observations: ArrayLike,
+    *,
+    num_particles: int = 1000,
+    inputs: Mapping[str, ArrayLike] | None = None,
+    resets: ArrayLike | None = None,
+    resample_below: float = 0.5,
+) -> ParticlePosterior:
+    """The state at each step, given the readings up to and including that step.
+
+    Args:
+        key: The same key gives the same result as `init` followed by `step`.
+        model: Shared by all series.
+        observations: `(time,)`, `(series, time)` or `(series, time, features)`. A step that is
+            all NaN is a gap, so NaN at the end pads a series or forecasts it.
+        num_particles: Static.
+        inputs: Known values that change over time, each `(time, ...)` or `(series, time, ...)`
+            as the observations are.
+        resets: `(time,)` or `(series, time)`, true where the state is drawn afresh.
+        resample_below: Resample, systematically, when `ess` falls below this share of the count.
+    """
+    readings = as_floats(observations, "observations", ndim=(1, 2, 3))
+    if readings.size == 0:
+        raise ValueError(f"observations is empty, with shape {readings.shape}")
+    shape = readings.shape[:2]
+    data = readings, _as_inputs(inputs, shape), as_resets(resets, shape)
+    first = {name: x[(0,) * len(shape)] for name, x in data[1].items()}
+    state = init(key, model, shape[:-1], num_particles=num_particles, inputs=first)
+    posterior: ParticlePosterior = _filter(model, state, data, resample_below)
+    return posterior
+
+
+def init(
+    key: Array,
+    model: ParticleModel,
+    shape: tuple[int, ...] = (),
+    *,
+    num_particles: int = 1000,
+    inputs: Mapping[str, ArrayLike] | None = None,
+) -> ParticleState:
+    """The filter before any reading, for `shape` `()` or `(series,)`.
+
+    `inputs` is an example of one series' inputs at one step, if `model.initial` reads them.
+    """
+    if num_particles < 2 or len(shape) > 1:
+        got = f"{num_particles} and {shape}"
+        raise ValueError(f"expected at least 2 particles, and a shape () or (series,); got {got}")
+    context = {**(model.params or {}), **_as_inputs(inputs, ())}
+    one = jax.eval_shape(lambda key, known: model.initial(key, num_particles, known), key, context)
+    if any(leaf.shape[:1] != (num_particles,) for leaf in jax.tree.leaves(one)):
+        raise ValueError(f"model.initial must put its {num_particles} particles first; got {one}")
+    particles = jax.tree.map(lambda leaf: jnp.zeros(shape + leaf.shape, leaf.dtype), one)
+    dtype = jnp.result_type(float, *jax.tree.leaves(particles))
+    log_weights = jnp.full((*shape, num_particles), -math.log(num_particles), dtype)
+    return ParticleState(
+        particles, log_weights, jax.random.split(key, shape), jnp.ones(shape, bool)
+    )
+
+
+def step(
+    model: ParticleModel,
+    state: ParticleState,
+    observation: ArrayLike,
+    *,
+    inputs: Mapping[str, ArrayLike] | None = None,
+    reset: ArrayLike | None = None,
+    resample_below: float = 0.5,
+) -> tuple[ParticleState, ParticleSummary]:
+    """Take in one reading of each series. Arguments are as for `filter`, without the time axis."""
+    reading, shape = as_floats(observation, "observation"), state.fresh.shape
+    if reading.shape[: len(shape)] != shape:
+        raise ValueError(f"observation must have one row for each of {shape}; got {reading.shape}")
+    now = reading, _as_inputs(inputs, shape), as_resets(reset, shape)
+    result: tuple[ParticleState, ParticleSummary] = _step(model, state, now, resample_below)
+    return result
+
+
+def _as_inputs(inputs: Mapping[str, ArrayLike] | None, shape: tuple[int, ...]) -> Context:
+    arrays = {name: as_array(values, name) for name, values in (inputs or {}).items()}
+    for name, values in arrays.items():
+        if values.shape[: len(shape)] != shape:
+            raise ValueError(
+                f"input {name!r} must have a shape that starts {shape}; got {values.shape}"
+            )
+    return arrays
+
+
+def _each_series(function: Callable[..., Any], state: ParticleState, data: Any) -> Any:
+    """In turn on a CPU, where a series that needs no resampling can then skip it."""
+    if state.fresh.ndim == 0:
+        return function(state, data)
+    if jax.default_backend() != "cpu":
+        return jax.vmap(function)(state, data)
+    return jax.lax.map(lambda pair: function(*pair), (state, data))
+
+
+@jax.jit
+def _filter(model: ParticleModel, state: ParticleState, data: Any, share: float) -> Any:
+    last, steps = _each_series(partial(jax.lax.scan, partial(_advance, model, share)), state, data)
+    return ParticlePosterior(**vars(steps), log_likelihood=steps.log_likelihoods.sum(-1), last=last)
+
+
+@jax.jit
+def _step(model: ParticleModel, state: ParticleState, now: Any, share: float) -> Any:
+    return _each_series(partial(_advance, model, share), state, now)
+
+
+def _advance(
+    model: ParticleModel, share: float, state: ParticleState, now: tuple[Array, Context, Array]
+) -> tuple[ParticleState, ParticleSummary]:
+    from blackjax.smc.resampling import systematic
+
+    (reading, inputs, reset), count = now, len(state.log_weights)
+    context, weights = {**(model.params or {}), **inputs}, jnp.exp(state.log_weights)
+    key, pick_key, move_key = jax.random.split(state.key, 3)
+    even = jnp.full_like(weights, -np.log(count))
+
+    def resample() -> tuple[Any, Array]:
+        picks = systematic(pick_key, weights, count)
+        return jax.tree.map(lambda x: x[picks], state.particles), even
+
+    def move() -> tuple[Any, Array]:
+        uneven = 1 / jnp.sum(weights**2) < share * count
+        kept = jax.lax.cond(uneven, resample, lambda: (state.particles, state.log_weights))
+        return model.transition(move_key, kept[0], context), kept[1]
+
+    particles, prior = jax.lax.cond(
+        reset | state.fresh, lambda: (model.initial(move_key, count, context), even), move
+    )
+    gap = jnp.isnan(reading).all()
+    scores = model.log_likelihood(jnp.where(gap, 0, reading), particles, context)
+    if scores.shape != (count,):
+        raise ValueError(f"model.log_likelihood must return ({count},); got {scores.shape}")
+    scores = jnp.where(gap, 0, jnp.where(jnp.isnan(scores), -jnp.inf, scores)).astype(prior.dtype)
+    top = scores.max()
+    joint = prior + (scores - top)  # Shifted first: scores near -1e4 would round the prior away.
+    log_mass = jax.nn.logsumexp(joint)
+    lost = ~jnp.isfinite(log_mass)
+    log_weights = jnp.where(lost, prior, joint - log_mass)
+    term = jnp.where(lost, -jnp.inf, jnp.where(gap, 0, top + log_mass))
+    after = ParticleState(particles, log_weights, key, jnp.zeros_like(state.fresh))
+    return after, _summarise(particles, jnp.exp(log_weights), term)
+
+
+def _summarise(particles: Any, weights: Array, log_likelihood: Array) -> ParticleSummary:
+    def average(x: Array) -> Array:
+        shares = weights.reshape(-1, *(1,) * (x.ndim - 1))
+        return jnp.where(shares > 0, shares * x, 0).sum(0)
+
+    means = jax.tree.map(average, particles)
+    variances = jax.tree.map(lambda x, mean: average((x - mean) ** 2), particles, means)
+    ess = jnp.where(log_likelihood == -jnp.inf, 0, 1 / jnp.sum(weights**2))
+    return ParticleSummary(means, variances, ess, log_likelihood, ess < _COLLAPSED_BELOW)
