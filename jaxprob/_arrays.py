@@ -25,6 +25,9 @@ type ArrayLike = jax.typing.ArrayLike | Sequence[Any] | _Column
 type AnyArray = Array | NDArray[Any]
 """An array left where the caller had it. Compiled functions accept either kind."""
 
+type Floats = NDArray[Any]
+"""Numbers on the host, in whatever precision they came."""
+
 
 def as_array(
     values: ArrayLike, name: str, *, ndim: int | tuple[int, ...] | None = None

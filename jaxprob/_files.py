@@ -2,8 +2,8 @@
 
 import os
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -26,3 +26,12 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_together(files: Mapping[Path, bytes]) -> None:
+    """Write several files, replacing none until all are safely on disk."""
+    with ExitStack() as stack:
+        for path, content in files.items():
+            file = stack.enter_context(atomic_write(path))
+            file.write(content)
+            file.flush()

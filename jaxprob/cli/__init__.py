@@ -1,9 +1,13 @@
 """The `jaxprob` command. Commands import JAX and the rest when they run, so that help is quick."""
 
+import os
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import typer
 
+from jaxprob.cli import fleet
 from jaxprob.cli.evaluate import evaluate
 
 app = typer.Typer(
@@ -13,12 +17,24 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(fleet.demo)
 app.command()(evaluate)
+app.add_typer(fleet.app, name="fleet")
 
 
 def main() -> None:
     """Run the command line, turning bad input into one message and a non-zero exit."""
+    _cache_compiled_code()
     try:
         app()
     except (ValueError, OSError) as error:
         sys.exit(f"error: {error}")
+
+
+def _cache_compiled_code() -> None:
+    """Most of a command's time is compiling. The cache holds code, so it stays private."""
+    with suppress(OSError, RuntimeError):
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxprob"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

@@ -8,7 +8,6 @@ from typing import Any
 
 import jinja2
 import matplotlib as mpl
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 
@@ -17,12 +16,12 @@ def render(template: str, **context: Any) -> str:
     return _environment().get_template(template).render(**context)
 
 
-def picture(draw: Callable[[Axes], object], size: tuple[float, float] = (5.2, 3.4)) -> str:
-    """Draw on a new Axes of `size` inches, and return the image as a data address for `<img>`."""
+def picture(draw: Callable[..., object], size: tuple[float, float] = (5.2, 3.4)) -> str:
+    """Call `draw(ax=...)` on a figure of `size` inches, and return a data address for `<img>`."""
     image = io.BytesIO()
     with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "jaxprob", "font.size": 9}):
         figure = Figure(figsize=size, layout="constrained")
-        draw(figure.subplots())
+        draw(ax=figure.subplots())
         figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
 

@@ -1,0 +1,122 @@
+"""`jaxprob demo` and the `jaxprob fleet` commands."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+import jaxprob
+from jaxprob._files import write_together
+
+if TYPE_CHECKING:
+    from jaxprob.fleet import FleetData, Review
+
+app = typer.Typer(
+    help="Decide what to service, from a fleet's sensors and log.", no_args_is_help=True
+)
+
+Folder = Annotated[Path, Argument(metavar="DIR", help="The fleet's tables and fleet.toml.")]
+Config = Annotated[Path | None, Option(metavar="FILE", help="A fleet.toml kept elsewhere.")]
+Seed = Annotated[int, Option(metavar="N", min=0, max=2**31 - 1, help="Same seed, same result.")]
+OutFolder = Annotated[Path, Option(metavar="DIR", file_okay=False, help="The folder to write to.")]
+
+
+def demo(out: OutFolder = Path("demo"), seed: Seed = 0) -> None:
+    """Simulate 200 pumps at 40 stations, then plan their week and write the report."""
+    simulate(out / "fleet", seed)
+    run(out / "fleet", out, None, seed)
+
+
+@app.command()
+def simulate(
+    folder: Annotated[Path, Argument(metavar="DIR", file_okay=False, help="A new folder.")],
+    seed: Seed = 0,
+    assets: Annotated[int, Option(metavar="N", help="How many pumps, five to a station.")] = 200,
+    weeks: Annotated[int, Option(metavar="N", help="How long a history.")] = 104,
+) -> None:
+    """Write a simulated pump fleet, with the true risks beside it."""
+    history = jaxprob.fleet.simulate(
+        seed=seed, num_assets=assets, num_stations=-(-assets // 5), weeks=weeks
+    )
+    history.write(folder)
+    typer.echo(history)
+
+
+@app.command()
+def check(folder: Folder, config: Config = None) -> None:
+    """Say what was read, dropped and suspected."""
+    typer.echo(jaxprob.fleet.load(folder, config=config))
+
+
+@app.command()
+def run(folder: Folder, out: OutFolder, config: Config = None, seed: Seed = 0) -> None:
+    """Fit, check, backtest and plan: writes plan.csv, report.html and model.npz."""
+    review = jaxprob.fleet.run(_load(folder, config), seed=seed)
+    _publish(review, out)
+    review.model.save(out / "model.npz")
+
+
+@app.command()
+def fit(
+    folder: Folder,
+    out: Annotated[Path, Option(metavar="MODEL", dir_okay=False, help="The file to write.")],
+    until: Annotated[str | None, Option(metavar="TIME", help="Use only earlier rows.")] = None,
+    config: Config = None,
+    seed: Seed = 0,
+) -> None:
+    """Learn a model and save it. A fit that does not converge is an error."""
+    data = _load(folder, config)
+    model = jaxprob.fleet.fit(data, until, seed)
+    model.require_usable(data.config)
+    model.save(out)
+    typer.echo(f"{model}\nWrote {out}")
+
+
+@app.command()
+def plan(
+    folder: Folder,
+    model: Annotated[Path, Option(metavar="FILE", help="From `fleet fit`.")],
+    out: Annotated[Path, Option(metavar="FILE", dir_okay=False, help="The CSV to write.")],
+    as_of: Annotated[str | None, Option(metavar="TIME", help="Use only earlier rows.")] = None,
+    config: Config = None,
+) -> None:
+    """Decide what to service, with a saved model."""
+    planned = jaxprob.fleet.plan(jaxprob.fleet.load_model(model), _load(folder, config), as_of)
+    write_together({out: jaxprob.tables.csv_bytes(planned)})
+    typer.echo(
+        f"Service {(planned['action'] == 'service').sum()} of {planned.height:,}. Wrote {out}"
+    )
+
+
+@app.command()
+def backtest(
+    folder: Folder,
+    start: Annotated[str, Option(metavar="TIME", help="The first forecast.")],
+    out: OutFolder,
+    step: Annotated[str | None, Option(metavar="LENGTH", help="By default, the horizon.")] = None,
+    model: Annotated[Path | None, Option(metavar="FILE", help="Use this, and never refit.")] = None,
+    config: Config = None,
+    seed: Seed = 0,
+) -> None:
+    """Forecast each step of the past from earlier rows only: writes forecasts.csv."""
+    fixed = jaxprob.fleet.load_model(model) if model else None
+    result = jaxprob.fleet.backtest(_load(folder, config), start, step=step, model=fixed, seed=seed)
+    write_together({out / "forecasts.csv": jaxprob.tables.csv_bytes(result.forecasts)})
+    typer.echo(f"{result}\nWrote {out / 'forecasts.csv'}")
+
+
+def _load(folder: Path, config: Path | None) -> "FleetData":
+    data: FleetData = jaxprob.fleet.load(folder, config=config)
+    for note in data.notes:
+        if note.startswith("Suspect"):
+            typer.echo(note, err=True)
+    return data
+
+
+def _publish(review: "Review", out: Path) -> None:
+    from jaxprob.report.fleet import fleet_page
+
+    page, table = fleet_page(review).encode(), jaxprob.tables.csv_bytes(review.plan)
+    write_together({out / "plan.csv": table, out / "report.html": page})
+    typer.echo(f"{review}\nWrote {out / 'plan.csv'} and {out / 'report.html'}")

@@ -1,0 +1,158 @@
+"""The settings in fleet.toml."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import available_timezones
+
+import pydantic
+from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
+
+from jaxprob import tables
+from jaxprob.fleet.clock import DAY, Clock, parse_length
+from jaxprob.tables import InputError
+
+type EventKind = Literal["failure", "service", "inspection"]
+type Length = Annotated[float, BeforeValidator(parse_length), Field(gt=0)]
+type Names = Annotated[
+    tuple[Annotated[str, BeforeValidator(str)], ...],
+    BeforeValidator(lambda names: names if isinstance(names, list | tuple) else [names]),
+]
+
+
+class _Section(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Source(_Section):
+    """Where a table is, and what it calls our columns. A time may be a date and a time column."""
+
+    file: str | None = None
+    columns: dict[str, Names] = {}
+
+    def name(self, ours: str) -> str:
+        """The table's name for one of our columns."""
+        return self.columns.get(ours, (ours,))[0]
+
+
+class Sensors(Source):
+    """The readings. `tag_pattern` splits a historian's tag into its asset and its sensor."""
+
+    condition: Names = ()
+    context: Names = ()
+    tag_pattern: re.Pattern[str] | None = None
+    good_quality: Names = ("good", "ok", "192")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        names = [tables.fold(name) for name in (*self.condition, *self.context)]
+        if len(set(names)) < len(names) or {"asset", "time"} & set(names):
+            raise ValueError("list each sensor once, and neither asset nor time")
+        if self.tag_pattern and set(self.tag_pattern.groupindex) != {"asset", "sensor"}:
+            raise ValueError("tag_pattern needs the groups (?P<asset>...) and (?P<sensor>...)")
+        return self
+
+
+class Events(Source):
+    """A log. With `event`, every row is of that kind; otherwise `codes` maps the event column."""
+
+    event: EventKind | None = None
+    codes: dict[EventKind | Literal["ignore"], Names] = {}
+    cancelled: Names = ("cancelled", "canceled", "void", "rejected")
+
+
+class Costs(_Section):
+    """In any one currency. Giving `inspection` allows the action `inspect`."""
+
+    service: PositiveFloat
+    failure: PositiveFloat
+    inspection: PositiveFloat | None = None
+
+
+class Crew(_Section):
+    """How long an ordered service takes to happen, and the most services in one plan."""
+
+    lead_time: Annotated[float, BeforeValidator(parse_length), Field(ge=0)] = 0
+    max_services: pydantic.NonNegativeInt | None = None
+
+
+class Method(_Section):
+    """How to fit."""
+
+    inference: Literal["auto", "nuts", "svi"] = "auto"
+    draws: Annotated[int, Field(ge=10, le=100_000)] = 400
+
+
+class Config(_Section):
+    """All settings. Lengths are in seconds on a calendar, and otherwise in the data's own unit."""
+
+    calendar: bool
+    horizon: Length
+    period: Length
+    max_life: Length | None = None
+    timezone: str | None = None
+    date_order: tables.DateOrder | None = None
+    decimal: Literal[".", ","] | None = None
+    assets: Source = Source()
+    sensors: Sensors = Sensors()
+    events: Annotated[
+        tuple[Events, ...], BeforeValidator(lambda logs: [logs] if isinstance(logs, dict) else logs)
+    ] = (Events(),)
+    costs: Costs
+    crew: Crew = Crew()
+    model: Method = Method()
+
+    @property
+    def clock(self) -> Clock:
+        """How this fleet tells time."""
+        return Clock(self.calendar, self.timezone or "UTC")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        periods = self.horizon / self.period
+        if abs(periods - round(periods)) > 1e-6 or not 1 <= round(periods) <= 1000:
+            raise ValueError("horizon must be a whole number of periods, from 1 to 1000")
+        if self.timezone and self.timezone not in available_timezones():
+            raise ValueError(f"timezone {self.timezone!r} is not a name like 'Europe/Berlin'")
+        return self
+
+
+def read_config(path: Path) -> Config:
+    """Read and check a fleet.toml, reporting all of its mistakes at once."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file; `jaxprob fleet init` writes a starting one")
+    try:
+        settings = tomllib.loads(tables.decode(path.read_bytes(), path))
+        return Config.model_validate(_with_time_scale(settings))
+    except pydantic.ValidationError as error:
+        mistakes = (
+            ".".join(map(str, item["loc"])) + ": " * bool(item["loc"]) + item["msg"]
+            for item in error.errors()
+        )
+        raise InputError(f"{path}: " + "; ".join(mistakes).replace("Value error, ", "")) from None
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _with_time_scale(settings: dict[str, Any]) -> dict[str, Any]:
+    """The horizon's spelling says whether time is a calendar, and its size suggests the period."""
+    horizon = settings.get("horizon", "7d")
+    calendar = isinstance(horizon, str) and horizon.strip()[-1:].isalpha()
+    try:
+        length = parse_length(horizon)
+    except ValueError as error:
+        raise ValueError(f"horizon: {error}") from None
+    crew = settings.get("crew")
+    lead_time = crew.get("lead_time") if isinstance(crew, dict) else None
+    others = {"lead_time": lead_time} | {key: settings.get(key) for key in ("period", "max_life")}
+    if calendar and isinstance(others["max_life"], int | float):
+        settings["max_life"] = f"{others.pop('max_life')}d"
+    for key, value in others.items():
+        if value and isinstance(value, str) != calendar:
+            raise ValueError(
+                f"{key} and horizon must both have a unit, as in '7d', or both lack one"
+            )
+    whole_units = length / (DAY if calendar else 1)
+    periods = whole_units if whole_units in range(1, 61) else 24
+    return {"period": length / periods} | settings | {"horizon": horizon, "calendar": calendar}

@@ -1,0 +1,55 @@
+"""A fleet's three tables, checked and in one form."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from jaxprob.fleet.clock import Time
+from jaxprob.fleet.config import Config
+from jaxprob.tables import InputError
+
+
+@dataclass(frozen=True, repr=False)
+class FleetData:
+    """What `fleet.load` returns. Times are floats, as `config.clock` defines them.
+
+    Attributes:
+        assets: `asset`, `model`, `station`, `installed`, `service_cost` and `failure_cost`,
+            sorted by name.
+        sensors: `asset` (a row of `assets`), `time` and one column a sensor, sorted.
+        events: `asset` (likewise), `time` and `event`, sorted.
+        notes: What was read, dropped and suspected.
+    """
+
+    config: Config
+    assets: pl.DataFrame
+    sensors: pl.DataFrame
+    events: pl.DataFrame
+    notes: tuple[str, ...] = ()
+
+    def moment(self, time: Time | None) -> float:
+        """`time` as a float. None is one sampling interval after the fleet's last reading."""
+        if time is not None:
+            return self.config.clock.read(time)
+        period = self.config.period
+        if self.sensors.is_empty():
+            known = pl.concat([self.events["time"], self.assets["installed"].drop_nulls()])
+            if known.is_empty():
+                raise InputError("the fleet has no readings, events or installation dates")
+            return float(known.to_numpy().max() // period + 1) * period
+        times = self.sensors["time"].to_numpy()
+        gaps = np.diff(times[-10_000:])
+        interval = np.median(gaps[gaps > 0]) if (gaps > 0).any() else period
+        return float(times.max() + min(interval, period))
+
+    def before(self, time: float) -> Self:
+        """Only the rows strictly before `time`."""
+        earlier = pl.col("time") < time
+        whole = self.sensors.select(earlier.all()).item()
+        sensors = self.sensors if whole else self.sensors.filter(earlier)
+        return replace(self, sensors=sensors, events=self.events.filter(earlier))
+
+    def __repr__(self) -> str:
+        return "\n".join(self.notes)

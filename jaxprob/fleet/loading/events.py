@@ -1,0 +1,60 @@
+"""The maintenance log, which may be several files."""
+
+import polars as pl
+
+from jaxprob import tables
+from jaxprob.fleet.config import Events
+from jaxprob.fleet.loading.folder import Folder, asset_rows
+from jaxprob.tables import Table
+
+_KINDS = ("failure", "service", "inspection")
+
+
+def read_events(folder: Folder, assets: pl.DataFrame, sensors: pl.DataFrame) -> pl.DataFrame:
+    """One row for each event, sorted. The repair of a failure is not also a service."""
+    parts, places, dropped = [], [], 0
+    for source in folder.config.events:
+        for table in folder.read("events", source, ["asset", "time", "event"]):
+            kept, kinds = _real_events(table, source)
+            owners = asset_rows(kept, kept.text(source.name("asset")), assets)
+            parts.append(pl.DataFrame([owners, folder.required_times(kept, source), kinds]))
+            places.append((table.source, kept.rows))
+            dropped += len(table.rows) - len(kinds)
+    logged = pl.concat(parts)
+    if sensors.is_empty():
+        folder.check_span(logged["time"], places)
+    distinct = logged.unique().sort("asset", "time", "event")
+    event, time = pl.col("event"), pl.col("time")
+    last_failure = pl.when(event == "failure").then(time).forward_fill().over("asset")
+    repair = (event == "service") & (time - last_failure < folder.config.period)
+    events = distinct.filter(~repair.fill_null(False))
+    failures, services, inspections = ((events["event"] == kind).sum() for kind in _KINDS)
+    folder.notes.append(
+        f"Read {failures:,} failures, {services:,} services and {inspections:,} inspections."
+    )
+    later = 0 if sensors.is_empty() else (events["time"] > sensors["time"].max()).sum()
+    counts = {
+        "Dropped {:,} cancelled or ignored orders.": dropped,
+        "Dropped {:,} duplicate events.": logged.height - distinct.height,
+        "Dropped {:,} services that list a failure again.": distinct.height - events.height,
+        "Suspect: {:,} events come after the last reading.": later,
+    }
+    folder.notes += [note.format(count) for note, count in counts.items() if count]
+    return events
+
+
+def _real_events(table: Table, source: Events) -> tuple[Table, pl.Series]:
+    """The rows that are neither cancelled nor ignored, and the kind of each."""
+    if "status" in source.columns or table.find("status"):
+        status = table.text(source.name("status"), required=False).str.to_lowercase()
+        table = table.keep(~status.fill_null("").is_in([s.lower() for s in source.cancelled]))
+    if source.event:
+        return table, pl.repeat(source.event, len(table.rows), eager=True).alias("event")
+    meanings: dict[str, str] = {kind: kind for kind in _KINDS}
+    meanings |= {tables.fold(code): kind for kind, codes in source.codes.items() for code in codes}
+    codes = table.text(source.name("event"))
+    lookup = {code: meanings.get(tables.fold(code)) for code in codes.unique()}
+    kinds = codes.replace_strict(lookup, default=None, return_dtype=pl.String).alias("event")
+    advice = "is not failure, service or inspection; map it under [events.codes]"
+    table.reject(kinds.is_null(), codes, advice)
+    return table.keep(kinds != "ignore"), kinds.filter(kinds != "ignore")

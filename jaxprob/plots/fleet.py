@@ -1,0 +1,104 @@
+"""Plots of a fleet's plan and of the checks behind it."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+
+from jaxprob._arrays import Floats
+from jaxprob.fleet import Review
+from jaxprob.fleet.checks import Replays, gaps
+from jaxprob.plots._style import BLUE, GREEN, GREY, RED, styled
+
+_PERIODS_SHOWN = 270
+
+
+def history(review: Review, asset: str, *, ax: Axes | None = None) -> Axes:
+    """One asset's damage index, the filter's estimate of it, and its failures and services."""
+    ax, timeline = styled(ax), review.timeline
+    if (row := review.data.assets["asset"].index_of(asset)) is None:
+        raise ValueError(f"there is no asset {asset!r}")
+    recent = np.s_[-_PERIODS_SHOWN:, row]
+    times = _time_axis(ax, review, timeline.ends[recent[0]])
+    ax.plot(times, review.trace.reading[recent], ".", color=GREY, markersize=2.5, label="readings")
+    ax.plot(times, review.trace.damage[recent], color=BLUE, label="estimated wear")
+    chain = review.model.health.chain
+    if (risky := np.asarray(chain.wear_risk) > 0.02).any():
+        level = np.asarray(chain.means)[0, risky.argmax()]
+        ax.axhline(level, color=RED, linewidth=0.8, linestyle=":", label="failures common above")
+    failed, renewed = timeline.failed[recent], timeline.renewed[recent]
+    for name, colour, when in (("failure", RED, failed), ("service", GREEN, renewed & ~failed)):
+        if when.any():
+            ax.vlines(times[when], 0, 1, colour, label=name, transform=ax.get_xaxis_transform())
+    ax.set_ylabel("Damage index (noise is 1)")
+    ax.legend(
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=5,
+        frameon=False,
+        fontsize=7.5,
+        columnspacing=0.9,
+        handlelength=1.2,
+    )
+    return ax
+
+
+def cost_curve(review: Review, *, ax: Axes | None = None) -> Axes:
+    """Expected long-run cost, against servicing nothing now, as more assets are serviced."""
+    ax, plan = styled(ax), review.plan.filter(down=False)
+    chosen = int((plan["action"] == "service").sum())
+    savings = plan.filter(plan["action"] != "inspect")["expected_saving"].head(2 * chosen + 6)
+    cost = -np.append(0, savings.cum_sum())
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    ax.plot(cost, "o-", markersize=3.5)
+    ax.plot(chosen, cost[chosen], "o", color=RED, markersize=8, label="this plan")
+    ax.set(xlabel="Assets serviced now, most worthwhile first", ylabel="Change in expected cost")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+    ax.legend(frameon=False, loc="upper center")
+    return ax
+
+
+def failure_counts(review: Review, replays: Replays, *, ax: Axes | None = None) -> Axes:
+    """Failures over time, beside the range that the fitted model gives."""
+    ax, periods = styled(ax), len(replays.observed)
+    width = max(1, periods // 24)
+    starts = np.arange(periods % width, periods, width)
+    seen, drawn = (np.add.reduceat(counts, starts, axis=-1) for counts in replays)
+    times = _time_axis(ax, review, review.timeline.ends[starts + width // 2])
+    low, high = np.quantile(drawn, [0.05, 0.95], axis=0)
+    ax.fill_between(times, low, high, alpha=0.2, linewidth=0, label="model, 90% range")
+    ax.plot(times, seen, "o-", color="black", markersize=3, linewidth=1, label="observed")
+    span = review.data.config.clock.say_length(width * review.data.config.period)
+    ax.set(ylabel=f"Failures in each {span}", ylim=(0, 1.25 * max(high.max(), seen.max(), 1)))
+    ax.legend(frameon=False, ncols=2, loc="upper left")
+    return ax
+
+
+def failure_gaps(review: Review, replays: Replays, *, ax: Axes | None = None) -> Axes:
+    """The share of gaps between the fleet's failures that are longer than each length."""
+    ax, config = styled(ax), review.data.config
+    lengths = np.unique(np.linspace(0, 1.3 * gaps(replays.observed).max(initial=1) + 1, 60).round())
+
+    def longer(counts: Floats) -> Floats:
+        between = gaps(counts)
+        return np.array((between[:, None] > lengths).sum(0) / max(len(between), 1))
+
+    low, high = np.quantile([*map(longer, replays.simulated)], [0.05, 0.95], axis=0)
+    x = lengths * config.period / config.clock.unit
+    ax.fill_between(x, low, high, alpha=0.2, linewidth=0, label="model, 90% range")
+    ax.plot(x, longer(replays.observed), color="black", linewidth=1, label="observed")
+    unit = "Days" if config.calendar else "Time"
+    ax.set(
+        xlabel=f"{unit} from one failure in the fleet to the next", ylabel="Share that are longer"
+    )
+    ax.legend(frameon=False)
+    return ax
+
+
+def _time_axis(ax: Axes, review: Review, times: Floats) -> Floats:
+    if not review.data.config.calendar:
+        return times
+    ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))  # type: ignore[no-untyped-call]
+    ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, show_offset=False))  # type: ignore[no-untyped-call]
+    return times.astype("datetime64[s]")
