@@ -1,4 +1,6 @@
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import jax
 import matplotlib as mpl
@@ -39,3 +41,30 @@ def lower_for_accelerators():
         return exported.mlir_module()
 
     return lower
+
+
+@pytest.fixture(scope="session")
+def pumps(tmp_path_factory):
+    """A small simulated fleet: its history, its folder, its data and a model fitted on 70 weeks."""
+    from jaxprob import fleet
+
+    history = fleet.simulate(seed=1, num_assets=60, num_stations=6, weeks=90, process="shocks")
+    history.write(folder := tmp_path_factory.mktemp("pumps"))
+    data = fleet.load(folder)
+    model = fleet.fit(data, until="2025-05-05")
+    return SimpleNamespace(history=history, folder=folder, data=data, model=model)
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Run the command line in this process. Return its exit status or message, and its output."""
+    from jaxprob import cli
+
+    def run(*words):
+        monkeypatch.setattr("sys.argv", ["jaxprob", *map(str, words)])
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+        with mock.patch.dict("os.environ"), pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, "".join(capsys.readouterr())
+
+    return run

@@ -82,7 +82,8 @@ def prior_predictive(study: Study, config: Config) -> Check:
         total: jax.Array = sites["events"]["fn"].mean.sum()
         return total
 
-    totals = jax.jit(jax.vmap(expected_failures))(jax.random.split(jax.random.key(0), 500))
+    keys = jax.random.split(jax.random.key(0, impl="rbg"), 500)  # Far quicker to compile.
+    totals = jax.jit(jax.vmap(expected_failures))(keys)
     counts = np.random.default_rng(0).poisson(np.minimum(np.asarray(totals), 1e12))
     low, high = np.quantile(counts, [0.025, 0.975])
     horizons = study.timeline.lives().watched.sum() * config.period / config.horizon / 1000
@@ -105,7 +106,10 @@ def replay(study: Study, data: FleetData) -> Replays:
     wear, stress = (
         np.asarray(x)[lives.watched] for x in (study.trace.wear_hazard, study.trace.stress)
     )
-    stress, effects = fitted.standardise(stress), fitted.group_effects(data.assets)
+    stress, effects = (
+        risk.standardised(stress, fitted.centre, fitted.scale),
+        fitted.group_effects(data.assets),
+    )
 
     def counts(draw: int) -> Floats:
         multiplier = np.exp(effects[draw, owners] + stress @ fitted.coefficient[draw])

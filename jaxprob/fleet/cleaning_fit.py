@@ -168,7 +168,7 @@ def _changes(values: Floats, lag: int) -> Floats:
     """Each reading less the last one that is at least `lag` periods older."""
     clock = np.arange(len(values))[:, None, None]
     latest = np.maximum.accumulate(np.where(np.isnan(values), 0, clock))
-    return values[lag:] - np.take_along_axis(values, latest, axis=0)[:-lag]
+    return np.asarray(values[lag:] - np.take_along_axis(values, latest, axis=0)[:-lag])
 
 
 def _slopes(terms: Floats, change: Floats) -> Floats:

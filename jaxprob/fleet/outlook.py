@@ -43,7 +43,6 @@ class Outlook(Record):
     knots: Array
     baseline: Array
     weight: Array
-    coefficient: Array
 
     @classmethod
     def of(cls, chain: WearChain, risk: RiskModel, horizon: int, max_life: float) -> Self:
@@ -60,15 +59,14 @@ class Outlook(Record):
                 break
             step = step @ step
         failure = np.clip(1 - np.array([at_horizon, *survival]).T, 0, 1)
-        draws = risk.knots, risk.baseline, risk.weight, risk.coefficient
+        draws = risk.knots, risk.baseline, risk.weight
         return cls(*(jax.device_put(np.float32(x)) for x in ([horizon, *times], failure, *draws)))
 
     @jax.jit
-    def forecast(self, probs: Array, age: Array, effects: Array, stress: Array) -> Forecast:
-        """Take `(states, assets)`, `(assets,)`, `(draws, assets)` and `(assets, stresses)`."""
+    def forecast(self, probs: Array, age: Array, multipliers: Array) -> Forecast:
+        """Take `(states, assets)` probabilities, `(assets,)` ages and `(draws, assets)`."""
 
-        def one(probs: Array, age: Array, effects: Array, stress: Array) -> Forecast:
-            multiplier = jnp.exp(effects + self.coefficient @ stress)[:, None]
+        def one(probs: Array, age: Array, multiplier: Array) -> Forecast:
             worn_out = jnp.minimum(probs @ self.wear_failure, 1 - 1e-7)
             wear = multiplier * self.weight[:, None] * -jnp.log1p(-worn_out)
             sudden = multiplier * (self.baseline @ exposure_ahead(age, self.times, self.knots).T)
@@ -79,7 +77,7 @@ class Outlook(Record):
             return Forecast(failed[0], p_wear, jnp.trapezoid(1 - by_then, times), low, high)
 
         with jax.default_matmul_precision("highest"):
-            assets = probs.T, age, effects.T, stress
+            assets = probs.T, age, multipliers.T[..., None]
             forecast: Forecast = jax.lax.map(lambda asset: one(*asset), assets)
         return forecast
 

@@ -64,14 +64,10 @@ class Planner:
         config, risk = self.data.config, self.model.risk
         health: HealthState = jax.device_get(now.health)
         probs = np.asarray(health.expected)
-        stress = risk.standardise(np.asarray(now.health.stress))
-        ahead: Forecast = jax.device_get(
-            self.outlook.forecast(probs, now.age, self.effects, stress)
-        )
-        multiplier = np.exp(self.effects + risk.coefficient @ stress.T).mean(0)
-        by_state = (
-            self.rule.savings(multiplier, self.cost_ratio, now.age) * self.service_cost[:, None]
-        )
+        multipliers = risk.multipliers(self.effects, np.asarray(health.stress))
+        ahead: Forecast = jax.device_get(self.outlook.forecast(probs, now.age, multipliers))
+        by_state = self.rule.savings(multipliers.mean(0), self.cost_ratio, now.age)
+        by_state *= self.service_cost[:, None]
         p_fail = self._repaired(np.asarray(ahead.p_fail, float))
         unit = config.period / config.clock.unit
         frame = self.data.assets.with_columns(

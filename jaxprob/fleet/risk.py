@@ -81,9 +81,10 @@ class RiskModel(Record):
             total += effect[:, [codes.get(name, -1) for name in _labels(assets, factor)]]
         return total
 
-    def standardise(self, stress: Floats) -> Floats:
-        """Stresses `(..., assets, stresses)` as the model takes them."""
-        return _standardised(stress, self.centre, self.scale)
+    def multipliers(self, effects: Floats, stress: Any) -> Any:
+        """`(draws, assets)` from the `group_effects` and `(assets, stresses)` as tracked."""
+        covariates = standardised(stress, self.centre, self.scale)
+        return stress.__array_namespace__().exp(effects + self.coefficient @ covariates.T)
 
 
 def build_rows(assets: pl.DataFrame, timeline: Timeline, trace: Trace, config: Config) -> Rows:
@@ -110,7 +111,7 @@ def build_rows(assets: pl.DataFrame, timeline: Timeline, trace: Trace, config: C
     stress = np.asarray(trace.stress)[lives.watched]
     known = np.ma.masked_invalid(stress)
     centre, scale = known.mean(0).filled(0), known.std(0).filled(0)
-    covariates = summed(_standardised(stress, centre, scale), block)[: len(cells)]
+    covariates = summed(standardised(stress, centre, scale), block)[: len(cells)]
     share = np.where(failed, 0.5, 1.0)[:, None]
     names, groups = {}, {}
     for factor in (*FACTORS, "asset"):
@@ -184,14 +185,15 @@ def _labels(assets: pl.DataFrame, factor: str) -> NDArray[Any]:
     return (names if factor == "asset" else names.str.to_lowercase()).to_numpy().astype(str)
 
 
-def _standardised(stress: Floats, centre: Floats, scale: Floats) -> Floats:
+def standardised(stress: Any, centre: Floats, scale: Floats) -> Any:
     """Clipped, since the model knows nothing of stresses far outside those it has seen."""
     usable = np.where(scale > 0, scale, np.inf)
-    return np.array(np.nan_to_num((stress - centre) / usable).clip(-3, 3), np.float32)
+    xp = stress.__array_namespace__()
+    return xp.nan_to_num((stress - centre) / usable).clip(-3, 3).astype(np.float32)
 
 
 def _knots(ages: Floats, horizon: float) -> Floats:
     """A knot for the newly repaired, and the rest where the exposure is."""
     spread = np.quantile(ages.astype(float), [0.2, 0.45, 0.7, 0.9, 0.995])
     knots = np.append([0, min(2 * horizon, spread[0] / 2)], spread)
-    return (knots + 0.25 * np.arange(len(knots))).astype(np.float32)
+    return np.array(knots + 0.25 * np.arange(len(knots)), np.float32)

@@ -1,0 +1,63 @@
+"""Forecast quality with default settings: python -m benchmarks.fleet_quality [pumps cmapss azure].
+
+Everything goes through the command line, as a user would run it.
+"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from benchmarks import cmapss as turbofans
+from benchmarks.harness import DATA, ROOT, print_table
+
+
+def jaxprob(*words):
+    subprocess.run([Path(sys.executable).with_name("jaxprob"), *map(str, words)], check=True)
+
+
+def pumps(out):
+    folder = DATA / "pump_fleet"
+    jaxprob("fleet", "backtest", folder, "--start", "2025-06-30", "--out", out)
+    scorer = DATA.parent / "score_forecasts.py"
+    subprocess.run(
+        [sys.executable, scorer, out / "forecasts.csv", folder / "truth.csv"], check=True
+    )
+
+
+def cmapss(out):
+    print_table([_turbofans(name, out / name) for name in ("FD001", "FD002")])
+
+
+def _turbofans(name, out):
+    truth, model = turbofans.convert(name, out), ("--model", out / "model.npz")
+    jaxprob("fleet", "fit", out / "train", "--out", out / "model.npz")
+    jaxprob("fleet", "backtest", out / "test", *model, "--start", 600, "--step", 1, "--out", out)
+    rows = pl.read_csv(out / "forecasts.csv", schema_overrides={"asset": pl.String})
+    rows = rows.filter(pl.col("age") > 0).join(truth, on="asset")
+    rows = rows.with_columns(pl.col("remaining") + turbofans.LAST_CYCLE + 1 - pl.col("as_of"))
+    p, soon = rows["p_fail"].to_numpy(), rows["remaining"].to_numpy() <= 30
+    last = rows.filter(pl.col("as_of") == turbofans.LAST_CYCLE + 1)
+    capped = last["remaining"].clip(upper_bound=125)
+    return {
+        "set": name,
+        "rows": rows.height,
+        "log loss": -np.log(np.where(soon, p, 1 - p)).mean(),
+        "RMSE": ((last["life_mean"] - capped) ** 2).mean() ** 0.5,
+        "90% interval covers": capped.is_between(last["life_low"], last["life_high"]).mean(),
+    }
+
+
+def azure(out):
+    config = ROOT / "docs" / "examples" / "azure.toml"
+    jaxprob("fleet", "check", DATA / "azure_pdm", "--config", config)
+    jaxprob("fleet", "run", DATA / "azure_pdm", "--config", config, "--out", out)
+
+
+if __name__ == "__main__":
+    for study in sys.argv[1:] or ["pumps", "cmapss", "azure"]:
+        with tempfile.TemporaryDirectory() as scratch:
+            {"pumps": pumps, "cmapss": cmapss, "azure": azure}[study](Path(scratch))

@@ -1,0 +1,182 @@
+"""The whole chain on one small simulated fleet. These share a fit, so they share a file."""
+
+import re
+import shutil
+from dataclasses import replace
+
+import jax
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from scipy import integrate, special
+
+from jaxprob import fleet, models
+from jaxprob.fleet import scoring
+from jaxprob.fleet.outlook import exposure_ahead
+from jaxprob.fleet.simulation import policies, run_policy
+
+START = "2025-05-05"
+
+
+def configured(data, **sections):
+    settings = data.config.model_dump() | sections
+    return replace(data, config=type(data.config)(**settings))
+
+
+@pytest.fixture(scope="module")
+def forecasts(pumps):
+    return fleet.backtest(pumps.data, START, model=pumps.model).forecasts
+
+
+def test_forecasts_close_most_of_the_distance_to_the_truth(pumps, forecasts):
+    rows = forecasts.with_columns(pl.col("as_of").dt.date()).join(
+        pumps.history.truth, ["asset", "as_of"]
+    )
+    truth, forecast = rows["p_true"].to_numpy(), rows["p_fail"].to_numpy()
+
+    def distance(q):
+        return (special.rel_entr(truth, q) + special.rel_entr(1 - truth, 1 - q)).mean()
+
+    assert pumps.model.converged
+    assert 1 - distance(forecast) / distance(truth.mean()) > 0.6
+    assert 0.7 < forecast.sum() / truth.sum() < 1.4
+    assert (rows["life_low"] < rows["life_high"]).all()
+    assert set(rows.filter(pl.col("p_true") > 0.5)["action"]) == {"service"}
+
+
+def test_a_backtest_step_is_the_plan_of_that_moment(pumps, forecasts):
+    plan = fleet.plan(pumps.model, pumps.data, as_of="2025-06-02")
+    assert_frame_equal(forecasts.filter(as_of=plan["as_of"][0]), plan)
+
+
+def test_later_data_never_change_an_earlier_forecast(pumps, monkeypatch):
+    # Every refit recalibrates here, so that this stage is tested too.
+    monkeypatch.setattr(scoring, "_FEWEST_TO_REPAIR", 1)
+    monkeypatch.setattr(scoring, "miscalibration", lambda *_: 0.0)
+    data, cut = pumps.data, pumps.data.moment("2025-08-04")
+    later = pl.col("time") >= cut
+    newcomer = data.assets.tail(1).with_columns(
+        asset=pl.lit("Z"), station=pl.lit("Z"), installed=cut + 1
+    )
+    changed = replace(
+        data,
+        assets=pl.concat([data.assets, newcomer]),
+        sensors=data.sensors.with_columns(pl.col("vibration", "load") * (1 + 2 * later)),
+        events=data.events.with_columns(
+            event=pl.when(later).then(pl.lit("failure")).otherwise("event")
+        ),
+    )
+    short, long = (fleet.backtest(d, START).forecasts for d in (data.before(cut), changed))
+    last = short.filter(pl.col("as_of") == pl.col("as_of").max())
+    assert not np.allclose(last["p_fail"], last["p_model"])
+    assert long.height > short.height == 14 * 60
+    assert_frame_equal(long.head(short.height), short)
+
+
+def test_a_new_asset_gets_the_pooled_prior_and_a_down_one_is_never_picked(pumps):
+    data = pumps.data
+    newcomer = data.assets.tail(1).with_columns(
+        asset=pl.lit("Z"), model=pl.lit("new"), station=None, installed=None
+    )
+    failure = pl.DataFrame(
+        [(0, data.moment(None) - 1, "failure")], data.events.schema, orient="row"
+    )
+    events = pl.concat([data.events, failure]).sort("asset", "time")
+    plan = fleet.plan(
+        pumps.model, replace(data, assets=pl.concat([data.assets, newcomer]), events=events)
+    )
+    new, down = (
+        plan.row(by_predicate=pl.col("asset") == name, named=True) for name in ("Z", "P01")
+    )
+    assert (new["health"], down["health"], down["action"]) == ("unknown", "unknown", "wait")
+    assert down["reason"].startswith("Down")
+    assert 0.3 < new["p_fail"] / down["p_fail"] < 3
+    assert new["p_fail"] < 0.03
+
+
+def test_the_plan_fits_the_crew(pumps):
+    def plan(data=pumps.data, **sections):
+        return fleet.plan(pumps.model, configured(data, **sections))
+
+    def listed(plan, action="service"):
+        return plan.filter(action=action)["asset"].to_list()
+
+    usual = listed(plan())
+    assert len(usual) > 1
+    assert listed(plan(crew={"max_services": 1})) == usual[:1]
+    assert set(listed(plan(crew={"lead_time": "14d"}))) >= set(usual)
+    cheap = pumps.data.assets.with_columns(failure_cost=pl.col("service_cost"))
+    assert listed(plan(replace(pumps.data, assets=cheap))) == []
+    looks = {"service": 1000, "failure": 10000}
+    assert listed(plan(costs=looks | {"inspection": 5}), "inspect")
+    assert not listed(plan(costs=looks | {"inspection": 2000}), "inspect")
+    assert plan(max_life="20d")["life_high"].max() == 20
+
+
+def test_in_closed_loop_the_plan_beats_a_calendar_and_the_one_week_rule(pumps):
+    model, data, history = pumps.model, pumps.data, pumps.history
+    weekly, as_planned = policies.weekly(model, data), policies.as_planned(model, data)
+
+    def cost(policy):
+        _, past = run_policy(
+            jax.random.key(0), history.plant, history.world, *policy, num_days=1800
+        )
+        return 10 * past.seen.failed.sum() + past.serviced.sum()
+
+    plan = fleet.plan(model, data).sort("asset")
+    chosen = as_planned(weekly(as_planned)[1], plan["age"].to_numpy())
+    assert chosen.tolist() == (plan["action"] == "service").to_list()
+    rivals = policies.fixed_interval(150), weekly(policies.risk_above(model, data)(0.1))
+    assert cost(weekly(as_planned)) < min(map(cost, rivals))
+
+
+def test_an_unconverged_fit_gives_no_plan(pumps):
+    model = fleet.fit(configured(pumps.data, model={"draws": 10}), until=START)
+    with pytest.raises(fleet.UntrustedFitError, match="did not converge"):
+        fleet.plan(model, pumps.data)
+
+
+def test_commands_fit_plan_and_backtest(pumps, command, tmp_path):
+    model, table = tmp_path / "model.npz", tmp_path / "plan.csv"
+    assert command("fleet", "fit", pumps.folder, "--out", model, "--until", START)[0] == 0
+    assert command("fleet", "plan", pumps.folder, "--model", model, "--out", table)[0] == 0
+    expected = fleet.plan(pumps.model, pumps.data)
+    assert_frame_equal(pl.read_csv(table, try_parse_dates=True), expected)
+    options = "--start", "2025-09-20T06:00", "--step", "36h", "--model", model, "--out", tmp_path
+    assert command("fleet", "backtest", pumps.folder, *options)[0] == 0
+    steps = pl.read_csv(tmp_path / "forecasts.csv")["as_of"].unique().sort()
+    assert steps.to_list() == ["2025-09-20T06:00:00", "2025-09-21T18:00:00"]
+
+
+def test_run_writes_a_whole_page_in_which_names_stay_text(pumps, command, tmp_path):
+    folder = shutil.copytree(pumps.folder, tmp_path / "fleet")
+    assets = pumps.history.assets.with_columns(station="=<b>$" + pl.col("station"))
+    assets.write_csv(folder / "assets.csv")
+    status, said = command("fleet", "run", folder, "--out", tmp_path / "out")
+    page, plan = (tmp_path / "out/report.html").read_text(), pl.read_csv(tmp_path / "out/plan.csv")
+    assert status == 0
+    assert plan["station"].str.starts_with("'=<b>").all()
+    assert "<b>" not in page
+    assert not re.search(r'(src|href)="(?!data:|#)', page)
+    assert plan["asset"][0] in said
+    order = [plan["asset"][0], "History of", "would cost", "Alarm rule", "R-hat", "PSIS-LOO"]
+    assert sorted(order, key=page.index) == order
+    assert "look into this" not in page
+
+
+def test_bad_input_is_one_message_and_no_output(pumps, command, tmp_path):
+    folder = shutil.copytree(pumps.folder, tmp_path / "fleet")
+    (folder / "events.csv").write_text("asset,time,event\nP01,yesterday,failure\n")
+    status, _ = command("fleet", "run", folder, "--out", tmp_path / "out")
+    assert status == f"error: {folder / 'events.csv'}, row 2: time 'yesterday' is not a date"
+    assert not (tmp_path / "out").exists()
+    (folder / "SIMULATED.txt").unlink()
+    with pytest.raises(FileExistsError, match="not empty"):
+        pumps.history.write(folder)
+
+
+def test_exposure_ahead_integrates_the_age_basis():
+    knots, ages = np.array([0, 3, 10, 20.0]), np.linspace(2, 32, 3001)
+    expected = integrate.trapezoid(models.age_basis(ages, knots), ages, axis=0)
+    np.testing.assert_allclose(exposure_ahead(2.0, np.array([30.0]), knots)[0], expected, rtol=1e-4)
