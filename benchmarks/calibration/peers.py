@@ -48,6 +48,8 @@ def sklearn_repair(method, given, probs, labels, new):
 
 
 def netcal_repair(kind, probs, labels, new):
+    if kind.__name__ == "BetaCalibration" and probs.shape[1] > 20:
+        return new * np.nan  # Its time grows tenfold from 10 classes to 20.
     if probs.shape[1] == 2:
         probs, new = probs[:, 1], new[:, 1]
     return kind().fit(probs, labels).transform(new)

@@ -32,5 +32,9 @@ if __name__ == "__main__":
         method: {name: held_out_loss(calibrate, *data) for name, data in sets.items()}
         for method, calibrate in methods.items()
     } | peer_losses()
-    rows = [{"method": m, "mean": np.mean(list(by.values())), **by} for m, by in losses.items()]
+    rows = [
+        {"method": method, "mean": f"{np.mean(list(by_set.values())):.4f}"}
+        | {name: f"{by_set[name]:.4f}".replace("nan", "not run") for name in sets}
+        for method, by_set in losses.items()
+    ]
     print_table(sorted(rows, key=lambda row: row["mean"]))

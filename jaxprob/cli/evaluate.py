@@ -41,7 +41,6 @@ def evaluate(
 
     columns = Columns(label, prob or (), logit or (), positive, weight, id_column, decimal)
     comparison = compare(read_predictions(files, columns), level=level, num_bins=bins, seed=seed)
-    echo(summary(comparison))
     with atomic_write(out) as file:
         file.write(page(comparison).encode())
-    echo(f"\nWrote {out}")
+    echo(f"{summary(comparison)}\n\nWrote {out}")

@@ -217,7 +217,7 @@ def _estimates(
         np.column_stack([scores * shares[:, None], shares]).astype(np.float32) for scores in rows
     ]
     method: Any = bootstrap.interval if len(rows) == 1 else bootstrap.difference
-    found = method(key, *data, _weighted_means, level, int(np.clip(2e8 // count, 1000, 10_000)))
+    found = method(key, *data, _weighted_means, level, int(np.clip(4e7 // count, 2000, 10_000)))
     figures = np.array([found.estimate, found.low, found.high]).T.tolist()
     return {name: Estimate(*figure) for name, figure in zip(SCORES, figures, strict=True)}
 

@@ -5,14 +5,11 @@ import polars as pl
 import pytest
 from scipy import stats
 from scipy.special import expit
-from typer import Typer
 from typer.testing import CliRunner
 
-from jaxprob.cli.evaluate import evaluate
+from jaxprob.cli import app
 from jaxprob.evaluation import Predictions, compare
 
-app = Typer()
-app.command()(evaluate)
 RNG = np.random.default_rng(0)
 ODDS = RNG.normal(0, 2, 4000)
 LABELS = RNG.random(4000) < expit(ODDS)
@@ -27,7 +24,7 @@ def test_two_files_are_compared_in_text_and_on_a_page(tmp_path):
     for path, odds in files.items():
         pl.DataFrame({"label": LABELS, "prob": expit(odds)}).write_csv(path)
     out = tmp_path / "new" / "report.html"
-    printed = CliRunner().invoke(app, [*map(str, files), "--out", str(out)]).output
+    printed = CliRunner().invoke(app, ["evaluate", *map(str, files), "--out", str(out)]).output
 
     assert "honest has the best log loss, by more than chance." in printed
     gaps = losses(2 * ODDS) - losses(ODDS)
@@ -42,7 +39,7 @@ def test_two_files_are_compared_in_text_and_on_a_page(tmp_path):
 
 def test_the_report_never_replaces_a_data_file(tmp_path):
     (data := tmp_path / "a.csv").write_text("label,prob\n1,0.5\n")
-    result = CliRunner().invoke(app, [str(data), "--out", str(data)])
+    result = CliRunner().invoke(app, ["evaluate", str(data), "--out", str(data)])
     assert ".html" in str(result.exception)
     assert data.read_text() == "label,prob\n1,0.5\n"
 
