@@ -1,5 +1,6 @@
 """Save and load whatever is fitted: an `.npz` of arrays with a JSON manifest, and no pickle."""
 
+import io
 import json
 import zipfile
 from importlib import import_module
@@ -23,10 +24,22 @@ def save(path: PathLike, value: Any) -> None:
     Raises:
         TypeError: If `value` holds something else, such as a function.
     """
+    content = dumps(value)
+    with atomic_write(path) as file:
+        file.write(content)
+
+
+def dumps(value: Any) -> bytes:
+    """The bytes that `save` writes."""
     arrays: dict[str, Any] = {}
     manifest = {"format": "jaxprob", "version": FORMAT_VERSION, "value": _encode(value, arrays)}
-    with atomic_write(path) as file:
-        np.savez(file, allow_pickle=False, manifest=json.dumps(manifest).encode(), **arrays)
+    np.savez(
+        content := io.BytesIO(),
+        allow_pickle=False,
+        manifest=json.dumps(manifest).encode(),
+        **arrays,
+    )
+    return content.getvalue()
 
 
 def load(path: PathLike) -> Any:
@@ -35,16 +48,21 @@ def load(path: PathLike) -> Any:
     Raises:
         ValueError: If the file is damaged, is not ours, or comes from a newer release.
     """
+    return loads(Path(path).read_bytes(), str(path))
+
+
+def loads(content: bytes, source: str = "the content") -> Any:
+    """Read what `dumps` made. Errors name `source`."""
     try:
-        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        with np.lib.npyio.NpzFile(io.BytesIO(content)) as archive:
             arrays = dict(archive)
         manifest = json.loads(arrays["manifest"].item())
         if manifest["version"] <= FORMAT_VERSION:
             return _decode(manifest["value"], arrays)
     except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is damaged or was not saved by jaxprob ({error})") from None
+        raise ValueError(f"{source} is damaged or was not saved by jaxprob ({error})") from None
     raise ValueError(
-        f"{path} has format version {manifest['version']}, and this release reads up to "
+        f"{source} has format version {manifest['version']}, and this release reads up to "
         f"{FORMAT_VERSION}; upgrade jaxprob"
     )
 

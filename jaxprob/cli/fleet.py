@@ -18,6 +18,7 @@ app = typer.Typer(
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The fleet's tables and fleet.toml.")]
 Config = Annotated[Path | None, Option(metavar="FILE", help="A fleet.toml kept elsewhere.")]
+AsOf = Annotated[str | None, Option(metavar="TIME", help="Use only earlier rows.")]
 Seed = Annotated[int, Option(metavar="N", min=0, max=2**31 - 1, help="Same seed, same result.")]
 OutFolder = Annotated[Path, Option(metavar="DIR", file_okay=False, help="The folder to write to.")]
 
@@ -44,6 +45,15 @@ def simulate(
 
 
 @app.command()
+def init(folder: Folder) -> None:
+    """Write a starting fleet.toml from what the tables hold."""
+    if (path := folder / "fleet.toml").exists():
+        raise FileExistsError(f"{path} is already there")
+    write_together({path: jaxprob.fleet.starting_config(folder).encode()})
+    typer.echo(f"Wrote {path}. Put in your own costs, then run `jaxprob fleet check`.")
+
+
+@app.command()
 def check(folder: Folder, config: Config = None) -> None:
     """Say what was read, dropped and suspected."""
     typer.echo(jaxprob.fleet.load(folder, config=config))
@@ -61,7 +71,7 @@ def run(folder: Folder, out: OutFolder, config: Config = None, seed: Seed = 0) -
 def fit(
     folder: Folder,
     out: Annotated[Path, Option(metavar="MODEL", dir_okay=False, help="The file to write.")],
-    until: Annotated[str | None, Option(metavar="TIME", help="Use only earlier rows.")] = None,
+    until: AsOf = None,
     config: Config = None,
     seed: Seed = 0,
 ) -> None:
@@ -78,7 +88,7 @@ def plan(
     folder: Folder,
     model: Annotated[Path, Option(metavar="FILE", help="From `fleet fit`.")],
     out: Annotated[Path, Option(metavar="FILE", dir_okay=False, help="The CSV to write.")],
-    as_of: Annotated[str | None, Option(metavar="TIME", help="Use only earlier rows.")] = None,
+    as_of: AsOf = None,
     config: Config = None,
 ) -> None:
     """Decide what to service, with a saved model."""
@@ -104,6 +114,40 @@ def backtest(
     result = jaxprob.fleet.backtest(_load(folder, config), start, step=step, model=fixed, seed=seed)
     write_together({out / "forecasts.csv": jaxprob.tables.csv_bytes(result.forecasts)})
     typer.echo(f"{result}\nWrote {out / 'forecasts.csv'}")
+
+
+@app.command()
+def update(
+    folder: Folder, out: OutFolder, as_of: AsOf = None, config: Config = None, seed: Seed = 0
+) -> None:
+    """The weekly run: refit if due, then write plan.csv, report.html and log.sqlite."""
+    log = out / "log.sqlite"
+    _publish(jaxprob.fleet.update(folder, log, as_of=as_of, config=config, seed=seed), out)
+
+
+@app.command()
+def effects(
+    folder: Folder,
+    log: Annotated[Path, Option(metavar="FILE", help="The log.sqlite from `fleet update`.")],
+    margin: Annotated[float, Option(metavar="COST", help="Value servicing above this saving.")] = 0,
+    config: Config = None,
+) -> None:
+    """Estimate from the log what a service achieves, and what another threshold would cost."""
+    typer.echo(jaxprob.fleet.effects(_load(folder, config), log, margin=margin))
+
+
+@app.command()
+def tune(
+    folder: Folder,
+    model: Annotated[Path | None, Option(metavar="FILE", help="By default, fit one.")] = None,
+    budget: Annotated[int, Option(metavar="N", min=5, max=500, help="Rules to try.")] = 25,
+    config: Config = None,
+    seed: Seed = 0,
+) -> None:
+    """Tune alert thresholds and an inspection schedule on draws from the fitted model."""
+    data = _load(folder, config)
+    fitted = jaxprob.fleet.load_model(model) if model else jaxprob.fleet.fit(data, seed=seed)
+    typer.echo(jaxprob.fleet.tune(fitted, data, budget=budget, seed=seed))
 
 
 def _load(folder: Path, config: Path | None) -> "FleetData":

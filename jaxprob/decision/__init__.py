@@ -6,5 +6,14 @@ from jaxprob.decision.actions import (
     optimal_replacement,
     value_of_looking,
 )
+from jaxprob.decision.effects import Estimate, action_effect, policy_value
 
-__all__ = ["Replacement", "one_step_saving", "optimal_replacement", "value_of_looking"]
+__all__ = [
+    "Estimate",
+    "Replacement",
+    "action_effect",
+    "one_step_saving",
+    "optimal_replacement",
+    "policy_value",
+    "value_of_looking",
+]

@@ -12,7 +12,6 @@ from jaxprob._progress import progress
 from jaxprob.fleet import scoring
 from jaxprob.fleet.clock import Time
 from jaxprob.fleet.data import FleetData
-from jaxprob.fleet.health import Trace
 from jaxprob.fleet.model import FleetModel, study
 from jaxprob.fleet.planning import Planner, Snapshot
 from jaxprob.fleet.timeline import build_timeline, first_record
@@ -96,16 +95,18 @@ def backtest(
                 repair = scoring.fit_repair(outcomes(stretch[0])) if frames else None
                 model, horizon = (
                     fitted.model.replace(repair=repair),
-                    round(config.horizon / config.period),
+                    config.horizon_periods,
                 )
-                baselines = scoring.Baselines.fit(fitted.timeline, fitted.trace, horizon)
+                loudest = model.health.loudest(np.asarray(fitted.trace.excess))
+                baselines = scoring.Baselines.fit(fitted.timeline, loudest, horizon)
             else:
                 notes.append(
                     f"The refit at {clock.say(stretch[0])} did not converge; it was not used."
                 )
         planner = Planner(model, data)
-        for now, trace in _snapshots(model, data, stretch):
-            simpler = baselines.predict(now.age, np.asarray(trace.loudest)) if baselines else {}
+        for now in _snapshots(model, data, stretch):
+            loudest = model.health.loudest(np.asarray(now.health.excess))
+            simpler = baselines.predict(now.age, loudest) if baselines else {}
             frames.append(planner.plan(now, simpler))
     return Backtest(pl.concat(frames, how="vertical_relaxed"), outcomes(end), tuple(notes))
 
@@ -121,9 +122,7 @@ def _stretches(times: Floats, data: FleetData) -> Iterator[Floats]:
         times = times[times >= times[0] + length]
 
 
-def _snapshots(
-    model: FleetModel, data: FleetData, times: Floats
-) -> Iterator[tuple[Snapshot, Trace]]:
+def _snapshots(model: FleetModel, data: FleetData, times: Floats) -> Iterator[Snapshot]:
     """One pass of the filter serves all the times, if they are whole periods apart."""
     period, rules = data.config.period, model.health.row_rules
     back = (times[-1] - times) / period
@@ -135,6 +134,6 @@ def _snapshots(
     timeline = build_timeline(data, times[-1], rules, begin=begin)
     wanted, states = set(len(timeline.ends) - 1 - back.round()), model.health.follow(timeline)
     for index in progress(range(len(timeline.ends)), "Replaying"):
-        state, trace = next(states)
+        state, _ = next(states)
         if index in wanted:
-            yield Snapshot.of(timeline, index, state), trace
+            yield Snapshot.of(timeline, index, state)

@@ -28,6 +28,7 @@ class Check(NamedTuple):
 class Replays(NamedTuple):
     """Failures by period: `(periods,)` as they happened, and `(draws, periods)` from the model."""
 
+    ends: Floats
     observed: Floats
     simulated: Floats
 
@@ -117,7 +118,8 @@ def replay(study: Study, data: FleetData) -> Replays:
         expected = np.bincount(periods, -np.expm1(-hazard), len(timeline.ends))
         return np.array(rng.poisson(expected, (8, len(expected))))
 
-    return Replays(lives.failed.sum(1), np.vstack([counts(draw) for draw in range(len(effects))]))
+    simulated = np.vstack([counts(draw) for draw in range(len(effects))])
+    return Replays(timeline.ends, lives.failed.sum(1), simulated)
 
 
 def gaps(counts: Floats) -> Floats:
@@ -127,9 +129,9 @@ def gaps(counts: Floats) -> Floats:
 
 def posterior_predictive(replays: Replays, config: Config) -> list[Check]:
     """Failure counts by quarter of the history, and the times between failures."""
-    observed, simulated = replays
+    _, observed, simulated = replays
     quarters = np.linspace(0, len(observed), 4, endpoint=False).astype(int)
-    seen, drawn = (np.add.reduceat(x, np.unique(quarters), axis=-1) for x in replays)
+    seen, drawn = (np.add.reduceat(x, np.unique(quarters), axis=-1) for x in replays[1:])
     low, high = np.quantile(drawn, [0.005, 0.995], axis=0)
     ranges = "; ".join(f"{n} ({a:.0f} to {b:.0f})" for n, a, b in zip(seen, low, high, strict=True))
     checks = [

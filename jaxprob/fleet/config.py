@@ -71,16 +71,29 @@ class Costs(_Section):
 
 
 class Crew(_Section):
-    """How long an ordered service takes to happen, and the most services in one plan."""
+    """An order's delay, the most services in one plan, and the chance of reversing a close call."""
 
     lead_time: Annotated[float, BeforeValidator(parse_length), Field(ge=0)] = 0
     max_services: pydantic.NonNegativeInt | None = None
+    explore: Annotated[float, Field(ge=0, le=0.5)] = 0
+
+
+class Policy(_Section):
+    """Fixed rules, as `fleet tune` suggests them. Each one given replaces the default's choice."""
+
+    service_above: Annotated[float, Field(gt=0, le=1)] | None = None
+    inspect_above: Annotated[float, Field(gt=0, le=1)] | None = None
+    inspect_every: Length | None = None
 
 
 class Method(_Section):
     """How to fit."""
 
+    health: Literal["hmm", "kalman"] = "hmm"
+    health_inference: Literal["em", "nuts", "svi"] = "em"
+    levels: Annotated[int, Field(ge=4, le=128)] | None = None
     inference: Literal["auto", "nuts", "svi"] = "auto"
+    refit_every: Length | None = None
     draws: Annotated[int, Field(ge=10, le=100_000)] = 400
 
 
@@ -101,7 +114,13 @@ class Config(_Section):
     ] = (Events(),)
     costs: Costs
     crew: Crew = Crew()
+    policy: Policy = Policy()
     model: Method = Method()
+
+    @property
+    def horizon_periods(self) -> int:
+        """The horizon's length in periods."""
+        return round(self.horizon / self.period)
 
     @property
     def clock(self) -> Clock:
@@ -115,6 +134,8 @@ class Config(_Section):
             raise ValueError("horizon must be a whole number of periods, from 1 to 1000")
         if self.timezone and self.timezone not in available_timezones():
             raise ValueError(f"timezone {self.timezone!r} is not a name like 'Europe/Berlin'")
+        if (self.policy.inspect_above or self.policy.inspect_every) and not self.costs.inspection:
+            raise ValueError("a policy that inspects needs an inspection cost under [costs]")
         return self
 
 
@@ -143,10 +164,10 @@ def _with_time_scale(settings: dict[str, Any]) -> dict[str, Any]:
         length = parse_length(horizon)
     except ValueError as error:
         raise ValueError(f"horizon: {error}") from None
-    crew = settings.get("crew")
-    lead_time = crew.get("lead_time") if isinstance(crew, dict) else None
-    others = {"lead_time": lead_time} | {key: settings.get(key) for key in ("period", "max_life")}
-    if calendar and isinstance(others["max_life"], int | float):
+    sections = [settings, *(value for value in settings.values() if isinstance(value, dict))]
+    lengths = ("period", "max_life", "lead_time", "inspect_every", "refit_every")
+    others = {key: section[key] for section in sections for key in lengths if key in section}
+    if calendar and isinstance(others.get("max_life"), int | float):
         settings["max_life"] = f"{others.pop('max_life')}d"
     for key, value in others.items():
         if value and isinstance(value, str) != calendar:

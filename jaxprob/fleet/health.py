@@ -2,18 +2,17 @@
 
 from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxprob._arrays import Floats
 from jaxprob._record import Record
 from jaxprob.fleet.cleaning import PeriodRules, RowRules
-from jaxprob.fleet.cleaning_fit import fit_period_rules, fit_row_rules
-from jaxprob.fleet.data import FleetData
-from jaxprob.fleet.timeline import Timeline, build_timeline
+from jaxprob.fleet.timeline import Timeline
 from jaxprob.statespace import wear
 
 _CONTEXT_MEMORY = 30
@@ -23,12 +22,14 @@ class HealthState(Record):
     """All that the past says about each asset. Its size does not grow with history.
 
     Attributes:
+        memory: Whatever else the filter carries.
         expected: `(states, assets)` probabilities for the coming period.
         context: `(assets, contexts)` recent means.
         excess: `(assets, conditions)` recent departures from the baseline.
     """
 
     baseline: wear.Baseline
+    memory: Any
     expected: Array
     context: Array
     excess: Array
@@ -47,14 +48,14 @@ class Trace(NamedTuple):
         damage: The filter's estimate of it.
         wear_hazard: As it was foreseen before this period's readings.
         stress: Likewise.
-        loudest: The recent departure of the most telling sensor, towards damage.
+        excess: As in `HealthState`.
     """
 
     reading: Array
     damage: Array
     wear_hazard: Array
     stress: Array
-    loudest: Array
+    excess: Array
 
 
 class HealthModel(Record):
@@ -64,12 +65,14 @@ class HealthModel(Record):
     period_rules: PeriodRules
     index: wear.Index | None
     chain: wear.WearChain
+    filter: wear.Filter
 
     def start(self, assets: int) -> HealthState:
         """Before any reading."""
         conditions, contexts = len(self.period_rules.noise), len(self.period_rules.slopes) // 2
         return HealthState(
             baseline=wear.Baseline.start(assets, conditions),
+            memory=self.filter.start(assets),
             expected=jnp.tile(self.chain.initial[:, None], assets),
             context=jnp.full((assets, contexts), jnp.nan),
             excess=jnp.zeros((assets, conditions)),
@@ -81,27 +84,33 @@ class HealthModel(Record):
     ) -> tuple[HealthState, Trace]:
         """Take a period's `(assets, sensors)` means. `idle` assets are down or not yet there."""
         chain, rules = self.chain, self.period_rules
-        baseline, departure = state.baseline.step(
-            rules.apply(means), renewed, jnp.array(rules.share)
+        share, harm = jnp.array(rules.share), self.index.harm if self.index else jnp.zeros(())
+        baseline, departure = state.baseline.step(rules.apply(means), renewed, share, harm)
+        index = self.index.predict(departure) if self.index else jnp.full((len(means), 2), jnp.nan)
+        memory, probs = self.filter.update(
+            chain, state.memory, state.expected, index, renewed | idle
         )
-        index = self.index.predict(departure) if self.index else jnp.full(len(means), jnp.nan)
-        probs = chain.update(state.expected, index)
         risk = (chain.by_state(chain.wear_risk)[:, None] * state.expected).sum(0)
-        damage = (chain.by_state(chain.means[0])[:, None] * probs).sum(0)
+        damage = (chain.by_state(chain.heights)[:, None] * probs).sum(0)
         context = means[:, len(rules.noise) :]
         recent = state.context + jnp.nan_to_num(context - state.context) / _CONTEXT_MEMORY
         excess = state.excess + jnp.nan_to_num(departure.excess - state.excess) / 3
         following = HealthState(
             baseline=baseline,
+            memory=memory,
             expected=chain.predict(probs, renewed | idle),
             context=jnp.where(jnp.isnan(recent), context, recent),
             excess=jnp.where(renewed[:, None], 0, excess),
         )
-        loudest = jnp.zeros_like(damage)
-        if self.index:
-            sensor = jnp.argmax(self.index.weights * self.index.response)
-            loudest = (following.excess * jnp.sign(self.index.response))[:, sensor]
-        return following, Trace(index, damage, -jnp.log1p(-risk), state.stress, loudest)
+        hazard = -jnp.log1p(-risk)
+        return following, Trace(index[:, 0], damage, hazard, state.stress, following.excess)
+
+    def loudest(self, excess: Floats) -> Floats:
+        """The most telling sensor's part of `(..., conditions)` departures, towards damage."""
+        if self.index is None:
+            return np.zeros(excess.shape[:-1])
+        sensor = np.argmax(self.index.weights * self.index.response)
+        return np.array(excess[..., sensor] * self.index.harm[sensor])
 
     def follow(
         self, timeline: Timeline, state: HealthState | None = None
@@ -129,28 +138,8 @@ def stack(traces: list[Trace]) -> Trace:
     return stacked
 
 
-def fit_health(data: FleetData, until: float) -> tuple[HealthModel, Timeline]:
-    """Learn to clean and to filter from the rows before `until`."""
-    conditions, contexts = len(data.config.sensors.condition), len(data.config.sensors.context)
-    data = data.before(until)
-    row_rules = None if data.sensors.is_empty() else fit_row_rules(data)
-    timeline = build_timeline(data, until, row_rules)
-    if row_rules is None or conditions == 0:
-        unused = PeriodRules(np.zeros((2 * contexts * bool(row_rules), 0)), np.ones(0), False)
-        return HealthModel(row_rules, unused, None, _blind_chain()), timeline
-    rules = fit_period_rules(timeline.means, conditions, timeline.renewed)
-    departure = wear.track_baseline(rules.apply(timeline.means), timeline.renewed, rules.share)
-    lives = timeline.lives()
-    monitored = lives.watched & np.isfinite(timeline.quiet)
-    lives = lives._replace(watched=monitored, failed=lives.failed & monitored)
-    if (index := wear.fit_index(departure, lives)) is None:
-        return HealthModel(row_rules, rules, None, _blind_chain()), timeline
-    chain = wear.fit_chain(index.predict(jax.device_get(departure)), lives)
-    return HealthModel(row_rules, rules, index, chain), timeline
-
-
-def _blind_chain() -> wear.WearChain:
-    one = jnp.ones(1)
-    return wear.WearChain(
-        one, one[None], 0 * one[None], one[None], 0 * one, one[0] / 2, one[0], True
-    )
+def fleet_summary(stress: Floats, excess: Floats) -> Floats:
+    """Over the assets that report: each sensor's median level, then each one's log scatter."""
+    level = np.ma.median(np.ma.masked_invalid(stress), axis=-2).filled(0)
+    scatter = np.ma.median(np.ma.masked_equal(np.abs(excess), 0), axis=-2).filled(1)
+    return np.concatenate([level, np.log(scatter)], axis=-1)

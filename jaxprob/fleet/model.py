@@ -3,14 +3,18 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from jaxprob import storage
+from jaxprob._arrays import Floats
 from jaxprob._files import PathLike
 from jaxprob._record import Record
 from jaxprob.fleet import risk
 from jaxprob.fleet.clock import Time
 from jaxprob.fleet.config import Config
 from jaxprob.fleet.data import FleetData
-from jaxprob.fleet.health import HealthModel, Trace, fit_health
+from jaxprob.fleet.health import HealthModel, Trace, fleet_summary
+from jaxprob.fleet.health_fit import fit_health
 from jaxprob.fleet.timeline import Timeline
 from jaxprob.tables import InputError
 
@@ -30,6 +34,7 @@ class FleetModel(Record):
         settings: Those that its data must share: the kind of time, the period and the sensors.
         failures: How many it learned from.
         problems: Why the sampler's draws cannot be trusted. Empty if they can.
+        sensor_ranges: The least and greatest `fleet_summary` in that time.
         repair: A slope and an intercept for the log odds of `p_fail`, from held-out evidence.
     """
 
@@ -39,12 +44,17 @@ class FleetModel(Record):
     risk: risk.RiskModel
     failures: int
     problems: tuple[str, ...]
+    sensor_ranges: Floats
     repair: tuple[float, float] | None = None
 
     @property
     def converged(self) -> bool:
         """Whether the posterior passed its checks."""
         return not self.problems
+
+    def suits(self, config: Config) -> bool:
+        """Whether it was fitted with this kind of time, period and sensors."""
+        return _settings(config) == self.settings
 
     def require_usable(self, config: Config) -> None:
         """Raise unless this model can forecast for a fleet with these settings."""
@@ -98,12 +108,14 @@ def study(data: FleetData, until: float, seed: int) -> Study:
     trace = health.trace(timeline)
     rows = risk.build_rows(data.assets, timeline, trace, data.config)
     posterior = risk.sample(rows, data.config, seed)
+    summary = fleet_summary(np.asarray(trace.stress), np.asarray(trace.excess))
     model = FleetModel(
         until=until,
         settings=_settings(data.config),
         health=health,
         risk=risk.summarise(rows, posterior, seed),
         failures=int(rows.failures.sum()),
+        sensor_ranges=np.quantile(summary[len(summary) // 20 :], [0, 1], axis=0),
         problems=inference.diagnose(posterior).problems,
     )
     return Study(model, timeline, trace, rows, posterior)

@@ -21,9 +21,13 @@ from jaxprob.fleet.outlook import Forecast, Outlook
 from jaxprob.fleet.policy import StoppingRule
 from jaxprob.fleet.timeline import Timeline, build_timeline
 
+_COLUMNS = (
+    *("asset", "as_of", "p_fail", "action", "health", "life_mean", "life_low", "life_high"),
+    *("expected_saving", "reason", "model", "station", "age", "down", "p_wear", "p_model"),
+)
 _FAILING_RISK = 0.1
 _VISIBLE_WEAR = 1.5
-_HORIZONS_BETWEEN_LOOKS = 4
+HORIZONS_BETWEEN_LOOKS = 4
 
 
 class Snapshot(NamedTuple):
@@ -84,26 +88,13 @@ class Planner:
             age=now.age * unit,
             quiet=now.quiet * unit,
             down=now.down,
-            look=self._gain_from_looking(now, by_state, probs),
+            look=self._worth_a_look(now, p_fail, by_state, probs),
             signs=reasons.signs(self.model.health, np.asarray(health.excess), config),
         )
         installed = frame.filter(pl.col("installed").fill_null(-math.inf) <= now.as_of)
         ranked = installed.sort("down", -pl.col("expected_saving"), maintain_order=True)
         acted = ranked.with_columns(action=self._action())
-        return acted.with_columns(reason=reasons.explain(acted, config)).select(
-            *("asset", "as_of", "p_fail", "action", "health", "life_mean", "life_low", "life_high"),
-            *(
-                "expected_saving",
-                "reason",
-                "model",
-                "station",
-                "age",
-                "down",
-                "p_wear",
-                "p_model",
-                *extra,
-            ),
-        )
+        return acted.with_columns(reason=reasons.explain(acted, config)).select(*_COLUMNS, *extra)
 
     def _repaired(self, risk: Floats) -> Floats:
         slope, intercept = self.model.repair or (1.0, 0.0)
@@ -112,7 +103,7 @@ class Planner:
         )
 
     def _health(self, now: Snapshot, probs: Floats, p_wear: Floats) -> pl.Series:
-        heights = np.asarray(self.model.health.chain.means)[0]
+        heights = np.asarray(self.model.health.chain.heights)
         worn = np.resize(heights - heights[0] > _VISIBLE_WEAR, len(probs)) @ probs > 0.5
         unseen = (
             now.down | (now.quiet > max(self.rule.horizon, 3)) | (self.model.health.index is None)
@@ -120,20 +111,27 @@ class Planner:
         cases = [unseen, p_wear >= _FAILING_RISK, worn]
         return pl.Series(np.select(cases, ["unknown", "failing", "worn"], "healthy"))
 
-    def _gain_from_looking(self, now: Snapshot, by_state: Floats, probs: Floats) -> Floats:
-        """Net of its cost. An asset that was just looked at gains nothing from another look."""
-        config, events = self.data.config, self.data.events
+    def _worth_a_look(self, now: Snapshot, risk: Floats, by_state: Floats, probs: Floats) -> Floats:
+        config, policy = self.data.config, self.data.config.policy
         if config.costs.inspection is None:
-            return np.zeros(len(by_state))
-        gain = np.array(decision.value_of_looking(by_state, probs.T) - config.costs.inspection)
-        since = now.as_of - _HORIZONS_BETWEEN_LOOKS * config.horizon
-        lately = pl.col("time").is_between(since, now.as_of, closed="left")
-        gain[events.filter(lately, event="inspection")["asset"].to_numpy()] = 0
-        return gain
+            return np.zeros(len(risk), bool)
+        looks = self.data.events.filter(pl.col("time") < now.as_of, event="inspection")
+        since_look = np.full(len(risk), np.inf)
+        np.minimum.at(since_look, looks["asset"].to_numpy(), now.as_of - looks["time"].to_numpy())
+        doubtful = (
+            np.asarray(decision.value_of_looking(by_state, probs.T)) > config.costs.inspection
+        )
+        if policy.inspect_above:
+            doubtful = risk > policy.inspect_above
+        due = np.minimum(since_look, now.age * config.period) >= (policy.inspect_every or np.inf)
+        return np.array(due | (doubtful & (since_look > HORIZONS_BETWEEN_LOOKS * config.horizon)))
 
     def _action(self) -> pl.Expr:
-        inspect = (pl.col("look") > 0) & ~pl.col("down")
-        service = (pl.col("expected_saving") > 0) & ~pl.col("down") & ~inspect
+        threshold, working = self.data.config.policy.service_above, ~pl.col("down")
+        inspect = pl.col("look") & working
+        # The value of a look already weighs it against a service; a fixed threshold does not.
+        pays = (pl.col("expected_saving") > 0) & ~inspect
+        service = working & (pl.col("p_fail") > threshold if threshold else pays)
         if (most := self.data.config.crew.max_services) is not None:
             service &= service.cum_sum() <= most
         return (

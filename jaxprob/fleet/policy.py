@@ -29,7 +29,7 @@ class StoppingRule:
     _solved: dict[tuple[float, float], Floats] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.horizon = round(self.config.horizon / self.config.period)
+        self.horizon = self.config.horizon_periods
         lead = round(self.config.crew.lead_time / self.config.period)
         self._lead_time = lead / self.horizon
         step = self.chain.surviving()

@@ -68,10 +68,14 @@ def _condition(row: dict[str, Any], config: Config) -> str:
 
 
 def _advice(row: dict[str, Any]) -> str:
+    saves = row["expected_saving"] > 0
     if row["action"] == "inspect":
-        return "A look would settle whether it needs service, and is worth its cost."
+        return "A look would settle whether it needs service."
     if row["action"] == "service":
-        return "" if row["health"] == "failing" else "Service now costs less than waiting."
-    if row["expected_saving"] > 0:
-        return "Worth servicing, but the crew's limit is taken by more urgent work."
+        pays = "Service now costs less than waiting."
+        return (
+            "" if row["health"] == "failing" else pays if saves else "Risk is over your threshold."
+        )
+    if saves:
+        return "Worth servicing, but held back by the crew's limit or by your threshold."
     return "Waiting still costs less than service." if row["health"] in ("worn", "failing") else ""

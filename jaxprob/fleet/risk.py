@@ -141,7 +141,7 @@ def sample(rows: Rows, config: Config, seed: int, factors: tuple[str, ...] = FAC
     method, draws = config.model.inference, config.model.draws
     if method == "auto":
         method = "nuts" if len(rows.failures) <= _MOST_FOR_NUTS else "svi"
-    options |= {"seed": seed, "method": method, "coords": rows.names}
+    options |= {"seed": seed, "method": method, "coords": rows.names, "quiet": True}
     for length, accept in ((draws, 0.9), (4 * draws, 0.98)):
         fitted = inference.fit(
             models.flexible_hazard,

@@ -9,7 +9,6 @@ import polars as pl
 from jaxprob import calibration
 from jaxprob._arrays import Floats
 from jaxprob.fleet.data import FleetData
-from jaxprob.fleet.health import Trace
 from jaxprob.fleet.risk import age_during
 from jaxprob.fleet.timeline import Timeline
 
@@ -39,7 +38,7 @@ class Baselines(NamedTuple):
     after_alarm: Floats
 
     @classmethod
-    def fit(cls, timeline: Timeline, trace: Trace, horizon: int) -> Self:
+    def fit(cls, timeline: Timeline, loudest: Floats, horizon: int) -> Self:
         """Half a failure is added to each count, so that no forecast is 0."""
         lives = timeline.lives()
         age, failed = age_during(timeline)[lives.watched].astype(float), lives.failed[lives.watched]
@@ -49,7 +48,7 @@ class Baselines(NamedTuple):
         profile = failures * np.log(shapes / exposure) + (shapes - 1) * np.log(age[failed]).sum()
         best = np.argmax(profile) if failed.sum() > 4 else np.abs(shapes - 1).argmin()
         scale = (exposure[best] / failures) ** (1 / shapes[best])
-        alarm = (np.asarray(trace.loudest)[:-1] > _ALARM)[lives.watched[1:]]
+        alarm = (loudest[:-1] > _ALARM)[lives.watched[1:]]
         soon = (lives.steps_to_failure[1:] < horizon)[lives.watched[1:]]
         after_alarm = (np.bincount(alarm, soon, 2) + 0.5) / (np.bincount(alarm, minlength=2) + 1)
         return cls(horizon, failures / len(age), (scale, shapes[best]), after_alarm)
@@ -74,6 +73,8 @@ def with_outcomes(forecasts: pl.DataFrame, data: FleetData, end: float) -> pl.Da
     """
     horizon, names = data.config.horizon, data.assets["asset"]
     as_of = pl.col("as_of").dt.epoch("us") / 1e6 if data.config.calendar else pl.col("as_of")
+    if "time" in forecasts:
+        forecasts, as_of = forecasts.rename({"time": "start"}), pl.col("start")
     data, start = data.before(end), pl.col("start")
 
     def named(rows: pl.DataFrame) -> pl.DataFrame:

@@ -10,23 +10,20 @@ from jaxprob.fleet import Review
 from jaxprob.fleet.checks import Replays, gaps
 from jaxprob.plots._style import BLUE, GREEN, GREY, RED, styled
 
-_PERIODS_SHOWN = 270
-
 
 def history(review: Review, asset: str, *, ax: Axes | None = None) -> Axes:
     """One asset's damage index, the filter's estimate of it, and its failures and services."""
-    ax, timeline = styled(ax), review.timeline
+    ax, recent = styled(ax), review.recent
     if (row := review.data.assets["asset"].index_of(asset)) is None:
         raise ValueError(f"there is no asset {asset!r}")
-    recent = np.s_[-_PERIODS_SHOWN:, row]
-    times = _time_axis(ax, review, timeline.ends[recent[0]])
-    ax.plot(times, review.trace.reading[recent], ".", color=GREY, markersize=2.5, label="readings")
-    ax.plot(times, review.trace.damage[recent], color=BLUE, label="estimated wear")
+    times = _time_axis(ax, review, recent.ends)
+    ax.plot(times, recent.reading[:, row], ".", color=GREY, markersize=2.5, label="readings")
+    ax.plot(times, recent.damage[:, row], color=BLUE, label="estimated wear")
     chain = review.model.health.chain
     if (risky := np.asarray(chain.wear_risk) > 0.02).any():
-        level = np.asarray(chain.means)[0, risky.argmax()]
-        ax.axhline(level, color=RED, linewidth=0.8, linestyle=":", label="failures common above")
-    failed, renewed = timeline.failed[recent], timeline.renewed[recent]
+        level = float(chain.heights[risky.argmax()])
+        ax.axhline(level, color=RED, linewidth=0.8, linestyle=":", label="danger level")
+    failed, renewed = recent.failed[:, row], recent.renewed[:, row]
     for name, colour, when in (("failure", RED, failed), ("service", GREEN, renewed & ~failed)):
         if when.any():
             ax.vlines(times[when], 0, 1, colour, label=name, transform=ax.get_xaxis_transform())
@@ -64,8 +61,8 @@ def failure_counts(review: Review, replays: Replays, *, ax: Axes | None = None) 
     ax, periods = styled(ax), len(replays.observed)
     width = max(1, periods // 24)
     starts = np.arange(periods % width, periods, width)
-    seen, drawn = (np.add.reduceat(counts, starts, axis=-1) for counts in replays)
-    times = _time_axis(ax, review, review.timeline.ends[starts + width // 2])
+    seen, drawn = (np.add.reduceat(counts, starts, axis=-1) for counts in replays[1:])
+    times = _time_axis(ax, review, replays.ends[starts + width // 2])
     low, high = np.quantile(drawn, [0.05, 0.95], axis=0)
     ax.fill_between(times, low, high, alpha=0.2, linewidth=0, label="model, 90% range")
     ax.plot(times, seen, "o-", color="black", markersize=3, linewidth=1, label="observed")

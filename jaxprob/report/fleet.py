@@ -31,7 +31,7 @@ def fleet_page(review: Review) -> str:
         pictures["reliability"] = picture(partial(reliability_diagram, curve, log=True), (5.2, 4.2))
     return render(
         "fleet.html",
-        as_of=config.clock.say(review.timeline.ends[-1]),
+        as_of=config.clock.say(review.recent.ends[-1]),
         horizon=config.clock.say_length(config.horizon),
         unit="days" if config.calendar else "time units",
         config=config,

@@ -23,7 +23,7 @@ def test_replacement_matches_the_best_of_all_stationary_rules(dtype):
         visits = np.linalg.inv(np.eye(3) - WEAR * stay[:, None])[0]
         return visits @ np.where(stay, 10 * fails, 1) / (visits @ (stay * (1 - fails / 2)))
 
-    rules = [(False, *rest) for rest in itertools.product([False, True], repeat=2)]
+    rules = [(False, *rest) for rest in itertools.product([True, False], repeat=2)]
     found = decision.optimal_replacement([1, 0, 0], WEAR, np.ones(600), **COSTS)
     assert found.cost_rate == pytest.approx(min(map(cost_rate, rules)), rel=1e-4)
     assert (

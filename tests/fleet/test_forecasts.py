@@ -180,3 +180,24 @@ def test_exposure_ahead_integrates_the_age_basis():
     knots, ages = np.array([0, 3, 10, 20.0]), np.linspace(2, 32, 3001)
     expected = integrate.trapezoid(models.age_basis(ages, knots), ages, axis=0)
     np.testing.assert_allclose(exposure_ahead(2.0, np.array([30.0]), knots)[0], expected, rtol=1e-4)
+
+
+def test_the_continuous_filter_forecasts_much_like_the_discrete_one(pumps, forecasts, tmp_path):
+    fleet.fit(configured(pumps.data, model={"health": "kalman"}), START).save(tmp_path / "model")
+    continuous = fleet.backtest(pumps.data, START, model=fleet.load_model(tmp_path / "model"))
+    both = continuous.forecasts.join(forecasts, ["asset", "as_of"])
+    assert 0.8 < np.corrcoef(both["p_fail"], both["p_fail_right"])[0, 1] < 0.999
+
+
+def test_a_tuned_rule_is_near_the_default_and_the_plan_obeys_it(pumps):
+    tuned = fleet.tune(pumps.model, pumps.data, budget=8)
+    assert tuned.saving.low < tuned.saving.estimate < tuned.saving.high
+    assert abs(tuned.saving.estimate) < 0.1 * tuned.cost
+    costs = {"service": 1000, "failure": 10000, "inspection": 10}
+    policy = tuned.policy | {"inspect_every": "100d"}
+    plan = fleet.plan(pumps.model, configured(pumps.data, policy=policy, costs=costs)).filter(
+        down=False
+    )
+    over = plan["p_fail"] > policy["service_above"]
+    assert (plan["action"] == "service").equals(over)
+    assert (plan["action"] == "inspect").equals(~over & (plan["age"] >= 100))

@@ -121,3 +121,13 @@ def test_the_azure_sample_loads_from_its_own_files(shared_data):
         .join(failures, ["asset", "time"])
         .is_empty()
     )
+
+
+@pytest.mark.parametrize("name", ["a German spreadsheet", "a wide historian export"])
+def test_init_writes_settings_that_load_and_never_overwrites(tmp_path, command, name):
+    expected = load(tmp_path, **UNTIDY[name])
+    assert "already there" in command("fleet", "init", tmp_path)[0]
+    (tmp_path / "fleet.toml").unlink()
+    assert command("fleet", "init", tmp_path)[0] == 0
+    assert fleet.load(tmp_path).sensors.rows() == expected.sensors.rows()
+    assert "1 failures, 1 services" in command("fleet", "check", tmp_path)[1]

@@ -26,23 +26,26 @@ def units():
 @pytest.fixture(scope="module")
 def fitted(units):
     _, readings, lives = units
-    departure = jax.device_get(wear.track_baseline(readings, lives.renewed, True))
+    departure = jax.device_get(wear.track_baseline(readings, lives.renewed, True, 0))
     index = wear.fit_index(departure, lives)
-    return departure, index, wear.fit_chain(index.predict(departure), lives)
+    start = wear.first_guess(index.damage(departure), lives, None)
+    found = wear.fit_em(start, wear.pack(index.predict(departure), lives))
+    assert found.converged
+    return departure, index, found.parameters.chain()
 
 
 def test_the_index_finds_each_sensors_direction_and_tracks_the_damage(units, fitted):
     departure, index, _ = fitted
     np.testing.assert_allclose(index.weights, np.nan_to_num(RESPONSE), atol=0.12)
-    assert np.corrcoef(index.predict(departure)[1:].ravel(), units[0][1:].ravel())[0, 1] > 0.8
+    assert np.corrcoef(index.damage(departure)[1:].ravel(), units[0][1:].ravel())[0, 1] > 0.8
 
 
 def test_a_missing_sensor_does_not_hide_damage(units, fitted):
     departure, index, _ = fitted
     one_lost = departure._replace(excess=departure.excess * [1, np.nan, 1, 1])
     worn = units[0] > 8
-    assert index.predict(one_lost)[worn].mean() == pytest.approx(
-        index.predict(departure)[worn].mean(), rel=0.1
+    assert index.damage(one_lost)[worn].mean() == pytest.approx(
+        index.damage(departure)[worn].mean(), rel=0.1
     )
 
 
@@ -62,7 +65,6 @@ def test_the_chain_foresees_failures_and_its_step_is_the_batch_filter(units, fit
     probs = jax.lax.scan(step, np.tile(chain.initial[:, None], 40), (values, lives.renewed))[1]
     within_ten = 1 - np.linalg.matrix_power(chain.surviving(), 10).sum(1)
     risk, ahead = np.einsum("tks,k->ts", probs, within_ten), lives.steps_to_failure
-    assert chain.converged
     assert risk[(ahead > 0) & (ahead < 5)].mean() > 0.8
     assert risk[ahead > 30].mean() < 0.005
     evidence = chain.log_likelihood(values[:60, 0], np.zeros(60, bool)).T
@@ -73,5 +75,5 @@ def test_the_chain_foresees_failures_and_its_step_is_the_batch_filter(units, fit
 def test_a_new_sensor_fitted_at_a_repair_is_not_wear():
     readings = np.random.default_rng(2).normal(size=(120, 1, 1))
     readings[60:] += 15
-    excess = wear.track_baseline(readings, np.arange(120)[:, None] == 59, False).excess
+    excess = wear.track_baseline(readings, np.arange(120)[:, None] == 59, False, 0).excess
     assert np.abs(excess[60:]).max() < 4

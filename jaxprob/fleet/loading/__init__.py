@@ -1,5 +1,6 @@
 """Read a fleet's folder."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from jaxprob._files import PathLike
@@ -8,7 +9,7 @@ from jaxprob.fleet.data import FleetData
 from jaxprob.fleet.loading.assets import read_assets
 from jaxprob.fleet.loading.events import read_events
 from jaxprob.fleet.loading.folder import Folder
-from jaxprob.fleet.loading.sensors import read_sensors
+from jaxprob.fleet.loading.sensors import Part, read_sensors
 from jaxprob.tables import InputError
 
 
@@ -22,12 +23,19 @@ def load(folder: PathLike, *, config: PathLike | None = None) -> FleetData:
     Raises:
         InputError: Naming the file, the row and the cause of the first problem.
     """
+    return load_parts(folder, config)[0]
+
+
+def load_parts(
+    folder: PathLike, config: PathLike | None, skip: Callable[[Path, str], bool] | None = None
+) -> tuple[FleetData, dict[str, Part]]:
+    """`load`, also giving each sensor file's own rows. `skip` sees each file and its stamp."""
     path = Path(folder)
     if not path.is_dir():
         raise InputError(f"{path}: no such folder")
     source = Folder(path, read_config(Path(config or path / "fleet.toml")))
     assets = read_assets(source)
-    sensors = read_sensors(source, assets)
+    sensors, parts = read_sensors(source, assets, skip)
     events = read_events(source, assets, sensors)
     source.check_zones()
-    return FleetData(source.config, assets, sensors, events, tuple(source.notes))
+    return FleetData(source.config, assets, sensors, events, tuple(source.notes)), parts

@@ -7,7 +7,7 @@ from jaxprob.fleet.config import Events
 from jaxprob.fleet.loading.folder import Folder, asset_rows
 from jaxprob.tables import Table
 
-_KINDS = ("failure", "service", "inspection")
+KINDS = ("failure", "service", "inspection")
 
 
 def read_events(folder: Folder, assets: pl.DataFrame, sensors: pl.DataFrame) -> pl.DataFrame:
@@ -28,7 +28,7 @@ def read_events(folder: Folder, assets: pl.DataFrame, sensors: pl.DataFrame) -> 
     last_failure = pl.when(event == "failure").then(time).forward_fill().over("asset")
     repair = (event == "service") & (time - last_failure < folder.config.period)
     events = distinct.filter(~repair.fill_null(False))
-    failures, services, inspections = ((events["event"] == kind).sum() for kind in _KINDS)
+    failures, services, inspections = ((events["event"] == kind).sum() for kind in KINDS)
     folder.notes.append(
         f"Read {failures:,} failures, {services:,} services and {inspections:,} inspections."
     )
@@ -50,7 +50,7 @@ def _real_events(table: Table, source: Events) -> tuple[Table, pl.Series]:
         table = table.keep(~status.fill_null("").is_in([s.lower() for s in source.cancelled]))
     if source.event:
         return table, pl.repeat(source.event, len(table.rows), eager=True).alias("event")
-    meanings: dict[str, str] = {kind: kind for kind in _KINDS}
+    meanings: dict[str, str] = {kind: kind for kind in KINDS}
     meanings |= {tables.fold(code): kind for kind, codes in source.codes.items() for code in codes}
     codes = table.text(source.name("event"))
     lookup = {code: meanings.get(tables.fold(code)) for code in codes.unique()}

@@ -40,12 +40,16 @@ class Folder:
             )
         return tables.parts(found[0]) if found else []
 
-    def read(self, table: str, source: Source, expect: Iterable[str]) -> Iterator[Table]:
-        """Each part of a table in turn."""
+    def required_files(self, table: str, source: Source) -> list[Path]:
+        """`files`, of which there must be some."""
         if not (files := self.files(table, source)):
             raise InputError(f"{self.path} has no {table} table (.csv, .csv.gz, .parquet or .xlsx)")
+        return files
+
+    def read(self, table: str, source: Source, expect: Iterable[str]) -> Iterator[Table]:
+        """Each part of a table in turn."""
         names = [source.name(column) for column in expect]
-        return (tables.read(file, expect=names) for file in files)
+        return (tables.read(file, expect=names) for file in self.required_files(table, source))
 
     def times(self, table: Table, source: Source, column: str = "time") -> pl.Series:
         """A column of times as floats, null where blank."""

@@ -2,6 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
@@ -11,29 +14,47 @@ from jaxprob.fleet.loading.folder import Folder, asset_rows
 from jaxprob.tables import InputError, Table
 
 
-def read_sensors(folder: Folder, assets: pl.DataFrame) -> pl.DataFrame:
+class Part(NamedTuple):
+    """One sensor file: a stamp that changes when it does, and its rows unless it was skipped."""
+
+    stamp: str
+    rows: pl.DataFrame | None
+
+
+def read_sensors(
+    folder: Folder, assets: pl.DataFrame, skip: Callable[[Path, str], bool] | None
+) -> tuple[pl.DataFrame, dict[str, Part]]:
     """One row for each asset and time, sorted, with nulls for missing readings."""
     source = folder.config.sensors
     names = [*source.condition, *source.context]
+    empty = pl.DataFrame(schema={"asset": pl.UInt32} | dict.fromkeys(["time", *names], pl.Float64))
     if not names:
         if files := folder.files("sensors", source):
             raise InputError(f"{files[0]}: list its sensors in fleet.toml, under [sensors]")
         folder.notes.append("Read no sensors: risk will come from age and history alone.")
-        return pl.DataFrame(schema={"asset": pl.UInt32, "time": pl.Float64})
-    parts, places, skipped = [], [], Counter[str]()
-    for table in folder.read("sensors", source, ["asset", "time", "tag", "value", *names]):
-        table = _good_rows(table, source, skipped)
-        part, rows = _read_part(folder, table, assets, skipped)
-        parts.append(part)
-        places.append((table.source, rows))
-    readings = pl.concat(parts, how="diagonal")
+        return empty, {}
+    expect = [source.name(name) for name in ("asset", "time", "tag", "value", *names)]
+    parts, places, skipped = dict[str, Part](), [], Counter[str]()
+    for file in folder.required_files("sensors", source):
+        status, name, rows = file.stat(), file.resolve(), None
+        stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        if not (skip and skip(name, stamp)):
+            table = _good_rows(tables.read(file, expect=expect), source, skipped)
+            rows, numbers = _read_part(folder, table, assets, skipped)
+            places.append((table.source, numbers))
+        parts[str(name)] = Part(stamp, rows)
+    read = [part.rows for part in parts.values() if part.rows is not None]
+    readings = pl.concat([empty, *read], how="diagonal")
     folder.check_span(readings["time"], places)
-    for name in names:
-        if name not in readings or (readings.height and readings[name].count() == 0):
-            raise InputError(f"{places[0][0]}: sensor {name!r} has no readings")
-    rows_read, readings = readings.height, _one_row_each(readings.select("asset", "time", *names))
+    rows_read, readings = readings.height, _one_row_each(readings)
+    if len(read) < len(parts):
+        folder.notes.append(f"Read {rows_read:,} rows from the {len(read)} newest sensor files.")
+        return readings, parts
+    for sensor in names:
+        if rows_read and readings[sensor].count() == 0:
+            raise InputError(f"{places[0][0]}: sensor {sensor!r} has no readings")
     folder.notes += _describe(folder, readings, assets.height, rows_read, skipped)
-    return readings
+    return readings, parts
 
 
 def _good_rows(table: Table, source: Sensors, skipped: Counter[str]) -> Table:

@@ -6,19 +6,38 @@ through a `WearChain`. Arrays here have time first and units second.
 
 from jaxprob.statespace.wear.baseline import Baseline, Departure, track_baseline
 from jaxprob.statespace.wear.chain import WearChain
-from jaxprob.statespace.wear.em import fit_chain
-from jaxprob.statespace.wear.index import Index, RunUps, fit_index, run_ups
+from jaxprob.statespace.wear.em import FittedWear, fit_em
+from jaxprob.statespace.wear.filters import (
+    DiscreteFilter,
+    Filter,
+    TrendFilter,
+    best_forecaster,
+    discrete_filters,
+    trend_filters,
+)
+from jaxprob.statespace.wear.index import Index, fit_index
+from jaxprob.statespace.wear.lanes import Lanes, pack
 from jaxprob.statespace.wear.lives import Lives
+from jaxprob.statespace.wear.parameters import Parameters, first_guess
 
 __all__ = [
     "Baseline",
     "Departure",
+    "DiscreteFilter",
+    "Filter",
+    "FittedWear",
     "Index",
+    "Lanes",
     "Lives",
-    "RunUps",
+    "Parameters",
+    "TrendFilter",
     "WearChain",
-    "fit_chain",
+    "best_forecaster",
+    "discrete_filters",
+    "first_guess",
+    "fit_em",
     "fit_index",
-    "run_ups",
+    "pack",
     "track_baseline",
+    "trend_filters",
 ]

@@ -9,11 +9,12 @@ from jax import Array
 from jaxprob._record import Record
 
 # Variances, in units of the readings' noise variance.
-_READING = 8.0  # Noise is autocorrelated, so one reading says less than its size suggests.
+_READING = 5.0  # Noise is autocorrelated, so one reading says less than its size suggests.
 _DRIFT = 2e-4
-_REPAIR = 1.0
+_REPAIR = 1.5
 # Departures past this many standard deviations barely move the baseline: they may be wear.
-_CLIP = 1.2
+_CLIP = 1.3
+_HARMLESS_CLIP = 2.0
 _SETTLING_STEPS = 3
 _FEWEST_TO_SHARE = 5
 
@@ -46,8 +47,14 @@ class Baseline(Record):
         zeros = jnp.zeros((units, sensors))
         return cls(zeros + jnp.nan, zeros + _READING, zeros, jnp.zeros(sensors))
 
-    def step(self, readings: Array, renewed: Array, share: Array) -> tuple[Self, Departure]:
-        """Take one step's readings, then renew. With `share`, remove the units' median change."""
+    def step(
+        self, readings: Array, renewed: Array, share: Array, harm: Array
+    ) -> tuple[Self, Departure]:
+        """Take one step's readings, then renew.
+
+        With `share`, the units' median change is removed. `harm` has, for each sensor, the sign of
+        the departures that may be wear, or 0 if either may be.
+        """
         change = readings - self.level
         enough = share & ((~jnp.isnan(change)).sum(0) >= _FEWEST_TO_SHARE)
         shared = jnp.where(enough, jnp.nanmedian(change, axis=0), self.shared)
@@ -56,7 +63,8 @@ class Baseline(Record):
         # A jump straight after a renewal is a new unit or a new sensor, and not wear.
         jump = jnp.where(self.seen < _SETTLING_STEPS, error**2 - 16, 0)
         variance = jnp.maximum(self.variance, 16 * jump)
-        noise = _READING * jnp.maximum(1, error**2 / (_CLIP**2 * (1 + variance)))
+        clip = jnp.where(error * harm < 0, _HARMLESS_CLIP, _CLIP)
+        noise = _READING * jnp.maximum(1, error**2 / (clip**2 * (1 + variance)))
         gain = known * variance / (variance + noise)
         level = jnp.where(jnp.isnan(self.level), readings - shared, self.level + gain * error)
         following = self.replace(
@@ -69,7 +77,9 @@ class Baseline(Record):
 
 
 @jax.jit
-def track_baseline(readings: Array, renewed: Array, share: Array) -> Departure:
+def track_baseline(readings: Array, renewed: Array, share: Array, harm: Array) -> Departure:
     """Run `Baseline.step` from the start over `(time, units, sensors)` readings."""
     start = Baseline.start(*readings.shape[1:])
-    return jax.lax.scan(lambda state, now: state.step(*now, share), start, (readings, renewed))[1]
+    return jax.lax.scan(
+        lambda state, now: state.step(*now, share, harm), start, (readings, renewed)
+    )[1]

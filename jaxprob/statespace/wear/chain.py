@@ -6,6 +6,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxprob._record import Record
+from jaxprob.statespace._unrolled import total
 from jaxprob.statespace.hmm.chains import MixingChain
 
 
@@ -17,7 +18,7 @@ class WearChain(Record):
     Attributes:
         initial: `(states,)` for a new life.
         transition: `(states, states)`.
-        means: `(2, levels)` of the index, without and with an episode.
+        means: `(2, 2, levels)` of the index and its contrast, each without and with an episode.
         variances: Likewise.
         wear_risk: `(levels,)` the chance of failing by wear in one step.
         sudden_risk: The chance of failing in one step at any level.
@@ -31,7 +32,11 @@ class WearChain(Record):
     wear_risk: Array
     sudden_risk: Array
     credence: Array
-    converged: bool
+
+    @property
+    def heights(self) -> Array:
+        """`(levels,)` the index that each level reads."""
+        return self.means[0, 0]
 
     @property
     def markov(self) -> MixingChain:
@@ -43,18 +48,18 @@ class WearChain(Record):
         return jnp.concatenate([by_level] * (len(self.initial) // len(by_level)))
 
     def log_likelihood(self, index: Array, failed: Array) -> Array:
-        """`(states, units)` for one step's index, NaN where missing, and its failures."""
+        """`(states, units)` for one step's `(units, 2)` index, NaN if missing, and failures."""
         means, variances = self.means[..., None], self.variances[..., None]
-        errors = self.tamed(index) - means
+        errors = self.tamed(index).T[:, None, None] - means
         reading = -0.5 * self.credence * (errors**2 / variances + jnp.log(variances))
         log_survival = (jnp.log1p(-self.wear_risk) + jnp.log1p(-self.sudden_risk))[:, None]
         outcome = jnp.where(failed, jnp.log(-jnp.expm1(log_survival)), log_survival)
-        both = jnp.where(jnp.isnan(index), 0, reading) + outcome
+        both = total(jnp.where(jnp.isnan(index).T[:, None, None], 0, reading)) + outcome
         return self.by_state(both.reshape(-1, len(index)))
 
     def tamed(self, index: Array) -> Array:
         """The index held to the levels' range, so that a wild value is merely an extreme one."""
-        return jnp.clip(jnp.nan_to_num(index), -3, 1.1 * self.means[0, -1])
+        return jnp.clip(jnp.nan_to_num(index), jnp.array([-3, -6]), 1.1 * self.heights[-1])
 
     def update(self, expected: Array, index: Array) -> Array:
         """State probabilities `(states, units)`, given the index and that each unit survived."""

@@ -15,6 +15,7 @@ from jaxprob.statespace.wear.lives import Lives
 # A failure gave warning if the index had risen this many standard deviations.
 _WARNING = 3.0
 _FEWEST_WARNINGS = 3
+_FEWEST_FALSE_ALARMS = 30
 _ROUNDS = 3
 
 
@@ -24,17 +25,31 @@ class Index(Record):
     Attributes:
         weights: `(sensors,)`.
         response: `(sensors,)` how far each sensor moves for one unit of the index.
+        contrast: `(sensors,)` weights that wear does not move and false alarms do, or zeros.
         margin_slope: A unit whose usual readings already look worn has less room left. Its index
             is divided by `1 + margin_slope * (weights @ usual - typical)`.
     """
 
     weights: Floats
     response: Floats
+    contrast: Floats
     offset: float
     margin_slope: float
     typical: float
 
+    @property
+    def harm(self) -> Any:
+        """`(sensors,)` the sign of the change that wear brings."""
+        return self.response.__array_namespace__().sign(self.response)
+
     def predict(self, departure: Departure) -> Any:
+        """`(..., units, 2)`: the damage, and the contrast that marks a false alarm."""
+        xp, excess = departure.excess.__array_namespace__(), departure.excess
+        telling = self.contrast != 0
+        contrast = (xp.where(telling, excess, 0) * self.contrast).sum(-1)
+        return xp.stack([self.damage(departure), xp.where(telling.any(), contrast, xp.nan)], -1)
+
+    def damage(self, departure: Departure) -> Any:
         """The index `(..., units)`. Sensors that reported stand in for those that did not."""
         xp = departure.excess.__array_namespace__()
         present = ~xp.isnan(departure.excess)
@@ -70,7 +85,7 @@ def fit_index(departure: Departure, lives: Lives) -> Index | None:
     margin, growth_time, slope, typical = np.ones(len(excess)), 5.0, 0.0, 0.0
     for _ in range(_ROUNDS):
         weights, response = _direction(excess / margin[:, None], np.exp(-remaining / growth_time))
-        plain = Index(weights, response, 0.0, 0.0, 0.0).predict(departure)
+        plain = Index(weights, response, 0 * weights, 0.0, 0.0, 0.0).damage(departure)
         unit = noise(plain, lag=3)
         if not unit > 0:
             return None
@@ -81,9 +96,13 @@ def fit_index(departure: Departure, lives: Lives) -> Index | None:
             return None
         usual = np.nan_to_num(departure.usual[seen.times, seen.units]) @ weights
         slope, typical = _margin_slope(usual, seen.heights), float(usual.mean())
-        index = Index(weights, response, offset, slope, typical)
+        index = Index(weights, response, 0 * weights, offset, slope, typical)
         margin, growth_time = index.margin(departure)[rows], float(np.median(seen.growth_times))
-    return index if len(run_ups(index.predict(departure), lives).times) else None
+    damage = index.damage(departure)
+    if len(run_ups(damage, lives).times) == 0:
+        return None
+    passing = _false_alarms(damage, lives)[rows]
+    return index.replace(contrast=_contrast(excess, passing, index, damage[rows] < _WARNING))
 
 
 def run_ups(index: Floats, lives: Lives) -> RunUps:
@@ -106,6 +125,28 @@ def _direction(excess: Floats, nearness: Floats) -> tuple[Floats, Floats]:
     response = centred.T @ nearness
     weights = np.linalg.solve(gram + 1e-3 * len(excess) * np.eye(len(gram)), response)
     return weights, response / max(weights @ response, 1e-30)
+
+
+def _false_alarms(damage: Floats, lives: Lives) -> NDArray[np.bool_]:
+    """Where the index is high, and later falls back of its own accord."""
+    high, clock = damage > _WARNING, np.arange(len(damage))[:, None]
+
+    def next_time(flags: NDArray[np.bool_]) -> Floats:
+        return np.array(np.minimum.accumulate(np.where(flags, clock, len(clock))[::-1])[::-1])
+
+    return high & (next_time(damage < 0.5) < next_time(lives.renewed))
+
+
+def _contrast(excess: Floats, passing: Floats, index: Index, sound: Floats) -> Floats:
+    """The direction that best tells false alarms from wear of the same size, with noise 1."""
+    if passing.sum() < _FEWEST_FALSE_ALARMS:
+        return np.zeros(excess.shape[1])
+    unexplained = np.eye(len(index.weights)) - np.outer(index.weights, index.response)
+    covariance = unexplained.T @ np.atleast_2d(np.cov(excess[sound].T)) @ unexplained
+    shift = excess[passing].mean(0) @ unexplained
+    weights = np.linalg.pinv(covariance + 1e-9 * np.eye(len(shift)), rcond=1e-4) @ shift
+    distance = np.sqrt(abs(weights @ shift))
+    return np.array(unexplained @ weights / distance if distance > 0.5 else 0 * weights)
 
 
 def noise(index: Floats, lag: int) -> float:

@@ -1,0 +1,108 @@
+"""One week's run."""
+
+import math
+
+import polars as pl
+
+from jaxprob._files import PathLike
+from jaxprob.fleet import scoring
+from jaxprob.fleet.checks import Check
+from jaxprob.fleet.clock import Time
+from jaxprob.fleet.data import FleetData
+from jaxprob.fleet.loading import load_parts
+from jaxprob.fleet.model import FleetModel, study
+from jaxprob.fleet.operation import monitor
+from jaxprob.fleet.operation.exploration import randomised
+from jaxprob.fleet.operation.logbook import Logbook, open_log
+from jaxprob.fleet.operation.resume import advance
+from jaxprob.fleet.planning import Planner
+from jaxprob.fleet.review import Review
+from jaxprob.tables import InputError
+
+
+def update(
+    folder: PathLike,
+    log: PathLike,
+    *,
+    as_of: Time | None = None,
+    config: PathLike | None = None,
+    seed: int = 0,
+) -> Review:
+    """Take in the fleet's new rows, refit if that is due, plan, and log it all.
+
+    Args:
+        folder: The whole history. Sensor files that are old and unchanged are not read again.
+        log: An SQLite file, made on the first run. Running again on the same rows adds nothing.
+        as_of: By default, the end of the last whole period of readings.
+        config: A fleet.toml kept somewhere other than `folder`.
+        seed: For fits, and for the draws that `crew.explore` asks for.
+    """
+    with open_log(log) as book:
+        start, (version, model) = book.checkpoint(), book.working_model()
+        data, parts = load_parts(folder, config, start.settled if start else None)
+        now = _moment(book, data, as_of)
+        since_fit = now - (book.value("SELECT max(until) FROM models") or 0)
+        every = data.config.model.refit_every or 4 * data.config.horizon
+        due = model is None or since_fit >= every or not model.suits(data.config)
+        if start and (due or not start.holds(data, parts, version, now)):
+            start, (data, parts) = None, load_parts(folder, config)
+        data = start.restore(data) if start else data
+        if due:
+            _refit(book, data, now, model, seed)
+            version, model = book.working_model()
+        assert model is not None
+        reached = advance(model, version, data, parts, now, start)
+        plan = randomised(Planner(model, data).plan(reached.now), data, now, seed)
+        book.add_plan(plan, now, version, data)
+        book.save_checkpoint(reached.checkpoint)
+        checks = (
+            _version_check(book, version, model, data),
+            monitor.calibration_drift(_watched_outcomes(book, data, now)),
+            monitor.sensor_drift(model, reached.now.health, data.config),
+        )
+    return Review(data, model, plan, reached.recent, checks)
+
+
+def _moment(book: Logbook, data: FleetData, as_of: Time | None) -> float:
+    now, period, clock = data.moment(as_of), data.config.period, data.config.clock
+    if as_of is None:
+        now = math.floor(now / period + 1e-9) * period
+    last = book.value("SELECT max(time) FROM plans")
+    if last is not None and now < last:
+        raise InputError(
+            f"the log already has a plan for {clock.say(last)}, which is after {clock.say(now)}"
+        )
+    return now
+
+
+def _refit(
+    book: Logbook, data: FleetData, now: float, working: FleetModel | None, seed: int
+) -> None:
+    model = study(data, now, seed).model
+    problems = list(model.problems)
+    if working is None or not working.suits(data.config):
+        model.require_usable(data.config)
+    elif working.health.index and not model.health.index:
+        problems.append("It found no warning in the sensors, where the working model does.")
+    held_out = scoring.with_outcomes(book.history(now - 104 * data.config.horizon), data, now)
+    book.add_model(model.replace(repair=scoring.fit_repair(held_out)), " ".join(problems) or None)
+
+
+def _watched_outcomes(book: Logbook, data: FleetData, now: float) -> pl.DataFrame:
+    """The monitor starts afresh at fixed times, which is what its false-alarm rate is for."""
+    first, horizon = book.value("SELECT min(time) FROM plans"), data.config.horizon
+    length = monitor.HORIZONS_WATCHED * horizon
+    since = first + max(now - horizon - first, 0) // length * length
+    return scoring.with_outcomes(book.history(since), data, now)
+
+
+def _version_check(book: Logbook, version: int, model: FleetModel, data: FleetData) -> Check:
+    question = "Is the model up to date?"
+    evidence = (
+        f"Version {version} was fitted on the rows before {data.config.clock.say(model.until)}."
+    )
+    if problem := book.value("SELECT rejected_because FROM models ORDER BY version DESC"):
+        return Check(
+            question, "look into this", f"{evidence} The last refit was rejected. {problem}"
+        )
+    return Check(question, "passed", evidence)
