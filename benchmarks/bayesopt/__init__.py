@@ -3,7 +3,7 @@
 from benchmarks.harness import ROOT, peer_python
 
 
-def peers():
+def peer_interpreter():
     packages = "torch==2.13.0", "botorch", "optuna", "greenlet"
     return peer_python("bayesopt", *packages, python="3.11")
 

@@ -130,7 +130,7 @@ def _log_unit_improvement_jvp(primals: tuple[Array], tangents: tuple[Array]) -> 
 
 def _with_slope(z: Array) -> tuple[Array, Array]:
     """`log(pdf(z) + z cdf(z))` and its derivative."""
-    switch, depth = (-6, 20) if z.dtype == jnp.float64 else (-3, 14)
+    switch, depth = (-15, 8) if z.dtype == jnp.float64 else (-3, 14)
     near, far = jnp.maximum(z, switch), -jnp.minimum(z, switch)
     cdf = jax.lax.erfc(-near / math.sqrt(2)) / 2
     direct = jnp.exp(-(near**2) / 2) / math.sqrt(2 * math.pi) + near * cdf

@@ -26,8 +26,11 @@ class Blend(gp.Kernel):
     amounts: dict[str, Array]
 
     def __call__(self, a: Array, b: Array) -> Array:
-        differences = (a.T[:, :, None] - b.T[:, None]).reshape(a.shape[1], -1)
-        return self._stationary(differences).reshape(len(a), len(b)) + self._trend(a, b)
+        return self._stationary(_differences(a, b)).reshape(len(a), len(b)) + self._trend(a, b)
+
+    def squared_distances(self, a: Array, b: Array) -> Array:
+        """`(n, m)`, in length scales."""
+        return (self.rates @ self._squares(_differences(a, b))).reshape(len(a), len(b))
 
     def gram(self, x: Array) -> Array:
         """Computes each pair once, which nearly halves the time of a fit."""
@@ -42,10 +45,12 @@ class Blend(gp.Kernel):
         level = amount["smooth"] + amount["rough"] + amount["additive"] * jnp.sum(self.rates > 0)
         return level + self._polynomial(jnp.sum(centred**2 * self.rates, axis=1), bowl**2)
 
+    def _squares(self, differences: Array) -> Array:
+        return jnp.where(self.categorical[:, None], (differences**2 > 1e-10) / 2, differences**2)
+
     def _stationary(self, differences: Array) -> Array:
         """With a row for each dimension and a column for each pair, sums are matrix products."""
-        squares, amount = differences**2, self.amounts
-        squares = jnp.where(self.categorical[:, None], (squares > 1e-10) / 2, squares)
+        squares, amount = self._squares(differences), self.amounts
         distance = self.rates @ squares
         separate = jnp.exp(-amount["additive_rate"] / 2 * self.rates[:, None] * squares)
         return (
@@ -66,3 +71,7 @@ class Blend(gp.Kernel):
     def _polynomial(self, inner: Array, bowls: Array) -> Array:
         amount = self.amounts
         return inner * (amount["linear"] + amount["quadratic"] * inner) + amount["bowl"] * bowls
+
+
+def _differences(a: Array, b: Array) -> Array:
+    return (a.T[:, :, None] - b.T[:, None]).reshape(a.shape[1], -1)

@@ -66,7 +66,9 @@ def minimize_compiled(
         rows = jnp.arange(budget) < count
         low, high = jnp.nanmin(values), jnp.nanmax(values)
         scaled = jnp.where(jnp.isnan(values), 1, jnp.nan_to_num((values - low) / (high - low)))
-        evals = _surrogate.effort(jnp.asarray(count), jnp.where(count > opening, count - 1, 0))
+        evals = _surrogate.effort(
+            jnp.asarray(count), jnp.where(count > opening, count - 1, 0), dimensions
+        )
         model = _surrogate.fit(Data(x, scaled, rows), cube, hyperparameters, evals, False)
         draws = jax.random.uniform(jax.random.fold_in(key, count), _search.draws_shape(dimensions))
         beliefs = _search.Beliefs(model, (), rows, rows)

@@ -101,21 +101,26 @@ class Modeller:
                 last, seen = prior, 0
             fitted: _surrogate.Model
             fitted = _fit(
-                data, cube, last, _surrogate.effort(np.int64(count), seen), self._additive
+                data,
+                cube,
+                last,
+                _surrogate.effort(np.int64(count), seen, x.shape[1]),
+                self._additive,
             )
             self.memory[name] = np.asarray(fitted.hyperparameters), count
-            return fitted if known.all() else _believe(fitted, rows)  # type: ignore[no-any-return]
+            return _believe(fitted, pad(known | pending)) if pending.any() else fitted  # type: ignore[no-any-return]
 
-        limited = {f"constraint {i}": column for i, column in enumerate(history.constraints.T)}
-        if failed.any():
-            limited["failure"] = np.where(pending, np.nan, np.where(failed, 1.0, -1.0))
         constraints = []
-        for name, outcomes in limited.items():
+        for i, outcomes in enumerate(history.constraints.T):
             origin, span = _scale(np.append(outcomes, 0))
-            constraints.append((model(name, outcomes, origin, span), np.float64(-origin / span)))
+            limit = np.float64(-origin / span)
+            constraints.append((model(f"constraint {i}", outcomes, origin, span), limit))
+        failure = (
+            model("failure", np.where(pending, np.nan, failed), 0, 1) if failed.any() else None
+        )
         objective = model("objective", history.losses, *history.loss_scale())
         taken = pad(pending) if self._noisy else rows
-        return Beliefs(objective, tuple(constraints), pad(~failed), taken)  # type: ignore[arg-type]
+        return Beliefs(objective, tuple(constraints), pad(~failed), taken, failure)  # type: ignore[arg-type]
 
 
 def _scale(outcomes: Rows) -> tuple[float, float]:

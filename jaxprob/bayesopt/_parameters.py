@@ -68,8 +68,8 @@ class Pool(Record):
     Attributes:
         candidates: A list of dicts, a dict of columns, or a pandas or polars frame. Columns of
             numbers are ordered, and all others are categorical. Repeated rows count once.
-        log: The columns to model on a log scale. By default, those that are positive and span a
-            factor of 100 or more.
+        log: The columns to model on a log scale. By default, those whose values are spaced
+            more like 1, 10, 100 than like 1, 2, 3.
     """
 
     candidates: Any = static()
@@ -108,7 +108,7 @@ class Pool(Record):
         if not all(numbers):
             return Categorical(list({repr(value): value for value in column}.values()))
         low, high = min(column), max(column)
-        log = 0 < 100 * low <= high if self.log is None else name in self.log
+        log = _spaced_by_factors(column) if self.log is None else name in self.log
         whole = all(isinstance(value, int) for value in column)
         return (Integer if whole else Real)(low, high, log)
 
@@ -116,6 +116,15 @@ class Pool(Record):
 def plain(value: Any) -> Any:
     """Turn a NumPy scalar into Python's own."""
     return value.item() if isinstance(value, np.generic) else value
+
+
+def _spaced_by_factors(column: list[float]) -> bool:
+    """Whether the values span a factor of 10 and their median is nearer the middle on a log scale."""
+    low, median, high = np.quantile(np.unique(column), [0, 0.5, 1])
+    if not 0 < 10 * low <= high:
+        return False
+    linear, log = (median - low) / (high - low), math.log(median / low) / math.log(high / low)
+    return bool(abs(log - 0.5) < abs(linear - 0.5))
 
 
 def _boxed(value: Any) -> Any:

@@ -137,9 +137,10 @@ class Proposer:
         chunks = np.resize(
             view.points(options), (-(-len(options) // CHUNK), CHUNK, len(view.cube.low))
         )
-        far, near, gains = np.hstack([_rank(beliefs, chunk) for chunk in chunks])[:, : len(options)]
-        refine = local and near.max() > math.log(_search.WORTHWHILE)
-        return options[(near if refine else far).argmax()], span * float(gains.max())
+        far, near, gains = np.hstack([_rank(beliefs, view.cube, chunk) for chunk in chunks])[
+            :, : len(options)
+        ]
+        return options[(near if local else far).argmax()], span * float(gains.max())
 
     def _far_from(
         self,

@@ -31,8 +31,8 @@ GROUPS = (
     Group(True, 0.0, 1, False),
     Group(True, 0.5, 3, True),
 )
-GROUP_SIZE = 48
-CLIMB_EVALS = 20
+GROUP_SIZE = 32
+CLIMB_EVALS = 18
 GREED = 0.3
 """A local step multiplies the model's standard deviation by this."""
 WORTHWHILE = 1e-6
@@ -47,18 +47,20 @@ class Beliefs(NamedTuple):
         constraints: Models, each with the value in [0, 1] that it must not exceed.
         eligible: Rows that may count as the best so far, if feasible.
         taken: Rows that must not be suggested again.
+        failure: A model of outcomes that are 1 for a failed trial and 0 for the others.
     """
 
     objective: Model
     constraints: tuple[tuple[Model, Array], ...]
     eligible: Array
     taken: Array
+    failure: Model | None = None
 
     def standings(self) -> Array:
         """Each trial's smoothed value; infinite unless it is eligible and feasible."""
-        feasible = self.eligible
+        feasible = self.eligible & self.objective.posterior.mask
         for model, limit in self.constraints:
-            feasible &= model.means <= model.warp(limit)
+            feasible &= model.posterior.mask & (model.means <= model.warp(limit))
         return jnp.where(feasible, self.objective.means, jnp.inf)
 
     def score(self, x: Array, boldness: Array | float) -> Array:
@@ -70,7 +72,11 @@ class Beliefs(NamedTuple):
         for model, limit in self.constraints:
             mean, std = _predict(model, x)
             score += log_ndtr((model.warp(limit) - mean) / std)
-        return score
+        if self.failure is None:
+            return score
+        # Where nothing is to be gained the score is hugely negative. Still, failing is worse.
+        softened = jnp.maximum(score, -15) - jnp.log1p(jnp.maximum(-15 - score, 0))
+        return softened + _log_chance_of_success(self.failure, self.eligible, x)
 
     def gain(self, score: Array) -> Array:
         """A score as an improvement on the [0, 1] scale; NaN until a trial is feasible."""
@@ -126,20 +132,40 @@ def search(
     peaks = jax.vmap(ascend)(starts, low, high, boldness, relaxed)
     points, scores = judge(jnp.stack([peaks, starts], axis=1))
     near, far = jnp.where(local, scores, -jnp.inf), jnp.where(local, -jnp.inf, scores)
-    refine = local_turn & (near.max() > jnp.log(WORTHWHILE))
+    # A gain that noise would hide is not worth a greedy step.
+    noise = jnp.sqrt(beliefs.objective.posterior.noise_variance.max())
+    refine = local_turn & (near.max() > jnp.log(jnp.maximum(WORTHWHILE, noise / 3)))
     return points[jnp.where(refine, near, far).argmax()], beliefs.gain(far.max())
 
 
 @jax.default_matmul_precision("highest")
-def rank(beliefs: Beliefs, x: Array) -> tuple[Array, Array, Array]:
-    """The scores of listed points for a global and a local step, and their expected improvement."""
-    far = beliefs.score(x, 1.0)
-    return far, beliefs.score(x, GREED), beliefs.gain(far)
+def rank(beliefs: Beliefs, cube: Cube, x: Array) -> tuple[Array, Array, Array]:
+    """The scores of listed points for a global and a greedy step, and their expected improvement."""
+    # A category tried once or twice is written off too soon unless the model's doubt is doubled.
+    bold = jnp.where(cube.categorical.any(), 2.0, 1.0)
+    far, near, plain = jax.vmap(beliefs.score, (None, 0))(x, jnp.array([bold, GREED, 1.0]))
+    return far, near, beliefs.gain(plain)
 
 
 def _predict(model: Model, x: Array) -> tuple[Array, Array]:
     mean, variance = model.posterior.moments(x)
     return mean, jnp.sqrt(variance + jnp.finfo(x.dtype).eps)
+
+
+def _log_chance_of_success(model: Model, succeeded: Array, x: Array) -> Array:
+    """The GP learns which parameters cause failures, but is too smooth for a sharp edge.
+
+    So a point must also be twice as far from any failure as from a success, in the GP's length
+    scales, and not right beside one. Failures that the GP puts down to chance do not count for that.
+    """
+    mean, std = _predict(model, x)
+    failed = model.posterior.mask & ~succeeded & (model.means > model.warp(0.25))
+    squares = model.posterior.kernel.squared_distances(x, model.posterior.x) + 1e-30  # type: ignore[attr-defined]
+    to_failure, to_success = (
+        jnp.min(squares, 1, where=rows, initial=1e30) for rows in (failed, succeeded)
+    )
+    odds = 40 * (jnp.log(to_failure) - jnp.log(4 * to_success + 1e-5))
+    return log_ndtr((model.warp(0.5) - mean) / std) + jax.nn.log_sigmoid(odds)
 
 
 def _trust_region(beliefs: Beliefs, cube: Cube, leader: Array) -> Array:

@@ -16,12 +16,12 @@ from jaxprob.gp._inputs import Data
 from jaxprob.gp._posterior import conditioned, evidence
 
 PRIORS = {
-    "smooth": (-0.5, 2.5),
-    "rough": (-1.5, 2.5),
+    "smooth": (-1.0, 2.5),
+    "rough": (0.0, 2.0),
     "additive": (-1.5, 2.5),
     "linear": (-3.0, 2.5),
     "bowl": (-2.0, 2.5),
-    "quadratic": (-2.0, 3.0),
+    "quadratic": (-4.0, 4.0),
     "rough_rate": (0.0, 1.4),
     "additive_rate": (-0.5, 1.4),
     "rate": (1.4, 2.0),
@@ -36,8 +36,8 @@ A rate is an inverse squared length scale. Each dimension's rate is the shared `
 factor with a heavy-tailed prior, so that a few dimensions can matter far more than the rest.
 """
 
-WARM_EVALS, WARM_GROWTH = 10, 1.045
-COLD_EVALS, COLD_GROWTH = 30, 1.4
+WARM_EVALS, WARM_GROWTH = 10, 1.06
+COLD_EVALS, COLD_GROWTH = 25, 1.4
 
 
 class Model(NamedTuple):
@@ -54,16 +54,18 @@ def prior_hyperparameters(dimensions: int) -> list[float]:
     return [0.0] * (len(PRIORS) + dimensions)
 
 
-def effort(count: Any, last_count: Any) -> Any:
+def effort(count: Any, last_count: Any, dimensions: int) -> Any:
     """Evaluations to spend from the last fit, made at `last_count` trials, and from the prior.
 
     A few more trials move the optimum little, so refits thin out as the study grows. The fresh
-    starts escape poor local optima. Takes NumPy or JAX scalars.
+    starts escape poor local optima. More dimensions get more of both. Takes NumPy or JAX scalars.
     """
     xp = count.__array_namespace__()
-    growth = xp.log(xp.asarray([WARM_GROWTH, COLD_GROWTH]))
+    care = min(max(dimensions / 8, 1), 3)
+    growth = xp.log(xp.asarray([WARM_GROWTH, COLD_GROWTH])) / care
     due = xp.log(count + 0.1) // growth != xp.log(last_count + 0.1) // growth
-    return due * xp.asarray([WARM_EVALS * (last_count > 0), COLD_EVALS])
+    warm, cold = (round(evals * care**0.5) for evals in (WARM_EVALS, COLD_EVALS))
+    return due * xp.asarray([warm * (last_count > 0), cold])
 
 
 @jax.default_matmul_precision("highest")
