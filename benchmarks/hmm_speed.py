@@ -69,7 +69,7 @@ def main():
     data = readings()
     if sys.argv[1:] == ["dynamax"]:
         return print(step_time(dynamax(data)))
-    command = [peer_python("dynamax", "dynamax"), "-m", "benchmarks.hmm_speed", "dynamax"]
+    command = [peer_python("dynamax", "dynamax", "scipy"), "-m", "benchmarks.hmm_speed", "dynamax"]
     seconds = {
         "jaxprob": step_time(ours(data)),
         "jaxprob, left to right": step_time(ours(data, left_to_right=True)),

@@ -1,6 +1,6 @@
 """A linear map that makes a posterior look like a standard normal, from draws and gradients.
 
-The map minimises the Fisher divergence (Seyboldt, Carlson and Carpenter): a scale for each
+The map minimises the Fisher divergence between the two, as nutpie's does: a scale for each
 parameter, and a correction along the few directions that scales alone leave furthest out.
 """
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 _RANK = 16
-_MOST_DRAWS = 400
+_FEWEST_DRAWS, _MOST_DRAWS = 60, 500
 
 
 class Metric(NamedTuple):
@@ -24,7 +24,7 @@ class Metric(NamedTuple):
         """Map whitened steps `(..., size)` to the model's coordinates."""
         return self.scale * self._stretched(white, self.stretch)
 
-    def whiten_gradient_inverse(self, white: Any) -> Any:
+    def unwhiten_gradient(self, white: Any) -> Any:
         """Map gradients in whitened coordinates to the model's."""
         return self._stretched(white, 1 / self.stretch) / self.scale
 
@@ -38,27 +38,41 @@ def unit_metric(size: int, dtype: DTypeLike) -> Metric:
     return Metric(np.ones(size, dtype), np.zeros((rank, size), dtype), np.ones(rank, dtype))
 
 
+@np.errstate(all="ignore")
 def learn_metric(draws: NDArray[Any], gradients: NDArray[Any], last: Metric) -> Metric:
-    """Learn from `(chains, draws, size)`. Each chain is centred, in case they sit apart."""
+    """Learn from `(chains, draws, size)`, robustly: a chain may be stuck, or far from the rest."""
     stride = -(-draws[..., 0].size // _MOST_DRAWS)
     x, g = (a[:, ::stride].astype(float) for a in (draws, gradients))
-    x, g = ((a - a.mean(1, keepdims=True)).reshape(-1, a.shape[-1]) for a in (x, g))
-    with np.errstate(all="ignore"):
-        scale = np.sqrt(x.std(0) / g.std(0))
-    if not (np.isfinite(scale) & (scale > 0)).all():
-        return last
-    x, g = x / scale, g * scale
+    x, g = x - x.mean(1, keepdims=True), g - g.mean(1, keepdims=True)
+    scales = np.ma.masked_invalid(np.log(x.std(1) / g.std(1)) / 2)
+    scale = np.ma.exp(np.ma.median(scales, axis=0)).filled(last.scale)
+    x, g = (np.nan_to_num(a).reshape(-1, len(scale)) for a in (x / scale, g * scale))
+    directions, stretch = np.zeros_like(last.directions), np.ones_like(last.stretch)
+    if len(x) >= _FEWEST_DRAWS:
+        axes, stretches = _principal_stretches(_tamed(x), _tamed(g))
+        furthest = np.argsort(-np.abs(np.log(stretches)))[: len(stretch)]
+        directions, stretch = axes[:, furthest].T, stretches[furthest]
+    return Metric(
+        *(np.ascontiguousarray(a, last.scale.dtype) for a in (scale, directions, stretch))
+    )
+
+
+def _tamed(rows: NDArray[Any]) -> NDArray[Any]:
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    tamed: NDArray[Any] = rows * np.fmin(1, 5 * np.median(lengths) / lengths)
+    return tamed
+
+
+def _principal_stretches(x: NDArray[Any], g: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The eigenvectors, and roots of eigenvalues, of the S that solves S cov(g) S = cov(x)."""
     count, size = x.shape
     basis = np.linalg.qr(np.concatenate([x, g]).T)[0] if size > 2 * count else np.eye(size)
     x, g = x @ basis, g @ basis
-    ridge = np.eye(x.shape[1]) * 1e-5 * count
-    root = np.linalg.cholesky(g.T @ g + ridge)
+    # With few draws a dimension, most of what the spectrum shows is noise.
+    ridge = np.eye(x.shape[1]) * count * (1e-6 + 0.3 * min(size / count, 1) ** 2)
+    values, vectors = np.linalg.eigh(g.T @ g + ridge)
+    root = vectors * np.sqrt(np.maximum(values, ridge[0, 0]))
     values, vectors = np.linalg.eigh(root.T @ (x.T @ x + ridge) @ root)
-    half = np.linalg.solve(root.T, vectors * np.maximum(values, 1e-30) ** 0.25)
-    variances, directions = np.linalg.eigh(half @ half.T)
-    stretch = np.sqrt(np.maximum(variances, 1e-12))
-    furthest = np.argsort(-np.abs(np.log(stretch)))[: len(last.stretch)]
-    if count < 100:
-        stretch = np.ones_like(stretch)
-    learned = (scale, (basis @ directions[:, furthest]).T, stretch[furthest])
-    return Metric(*(np.ascontiguousarray(a, last.scale.dtype) for a in learned))
+    half = np.linalg.solve(root.T, vectors * np.maximum(values, ridge[0, 0] ** 2) ** 0.25)
+    variances, axes = np.linalg.eigh(half @ half.T)
+    return basis @ axes, np.sqrt(np.maximum(variances, 1e-12))

@@ -4,15 +4,13 @@ The compiled program is one chain's next few transitions, in whitened coordinate
 sampling share it, whatever their lengths and the number of chains.
 """
 
-from collections.abc import Iterator
-from concurrent.futures import Executor
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from blackjax.adaptation.step_size import dual_averaging_adaptation
 from blackjax.mcmc import nuts
 from jax import Array
 from numpy.typing import NDArray
@@ -20,15 +18,32 @@ from numpy.typing import NDArray
 from jaxprob._progress import progress
 from jaxprob.inference._metric import Metric, learn_metric, unit_metric
 from jaxprob.inference._problem import Layout, Problem
+from jaxprob.models._parts import full_precision
 
 MAX_DEPTH = 10
-_CHUNK = 50
+_LONGEST_LEG = 100
+_METRIC_SHARE = 0.75
+"""The share of warm-up in which the metric changes. The rest settles the step size."""
+
+_STATISTICS = {
+    "lp": float,
+    "energy": float,
+    "acceptance_rate": float,
+    "step_size": float,
+    "diverging": bool,
+    "n_steps": int,
+    "tree_depth": int,
+}
+
+type Records = dict[str, NDArray[Any]]
 
 
-class _Plan(NamedTuple):
+class _Leg(NamedTuple):
+    """Some transitions. Each moves the log step size by `gain` times its excess acceptance."""
+
     length: int
-    adapt: bool
-    max_depth: int
+    gain: float
+    target: float
 
 
 @jax.jit
@@ -36,105 +51,100 @@ def _advance(
     problem: Problem,
     layout: Layout,
     metric: Metric,
-    plan: _Plan,
-    target: float,
+    leg: _Leg,
     seed: Array,
     position: Array,
     step_size: Array,
-) -> tuple[Array, dict[str, Array]]:
-    """Up to `_CHUNK` transitions from `position`. Returns the tuned step size and their records."""
-    kernel = nuts.build_kernel()
-    begin, tune, finish = dual_averaging_adaptation(target)
-    key = jax.random.wrap_key_data(seed, impl="threefry2x32")
+) -> dict[str, Array]:
+    kernel, key = nuts.build_kernel(), jax.random.wrap_key_data(seed, impl="threefry2x32")
+    zeros = jnp.zeros_like(position)
 
+    @jax.default_matmul_precision(full_precision())
     def log_density(white: Array) -> Array:
         return problem.log_density(layout, position + metric.colour(white))
 
-    def transition(index: Array, state: Any, tuning: Any) -> tuple[Any, Any, dict[str, Array]]:
-        size = jnp.where(plan.adapt, jnp.exp(tuning.log_step_size), step_size)
+    def transition(index: Array, carry: Any) -> Any:
+        state, size, records = carry
         state, info = kernel(
-            jax.random.fold_in(key, index), state, log_density, size, ones, MAX_DEPTH
+            jax.random.fold_in(key, index), state, log_density, size, zeros + 1, MAX_DEPTH
         )
         record = {
-            "white": state.position,
+            "position": state.position,
             "gradient": state.logdensity_grad,
             "lp": state.logdensity,
             "energy": info.energy,
+            "acceptance_rate": info.acceptance_rate,
+            "step_size": size,
             "diverging": info.is_divergent,
             "n_steps": info.num_integration_steps,
             "tree_depth": info.num_trajectory_expansions,
-            "acceptance_rate": info.acceptance_rate,
-            "step_size": size,
         }
-        return state, tune(tuning, info.acceptance_rate), record
+        size *= jnp.exp(leg.gain * (info.acceptance_rate - leg.target))
+        return state, size, {name: records[name].at[index].set(x) for name, x in record.items()}
 
-    def step(index: Array, carry: Any) -> Any:
-        state, tuning, record = transition(index, *carry[:2])
-        return state, tuning, jax.tree.map(lambda x, r: x.at[index].set(r), carry[2], record)
-
-    ones = jnp.ones_like(position)
-    state, tuning = nuts.init(jnp.zeros_like(position), log_density), begin(step_size)
-    empty = {
-        name: jnp.zeros(_CHUNK, position.dtype)
-        for name in ("lp", "energy", "acceptance_rate", "step_size")
-    }
-    empty |= {
-        name: jnp.zeros((_CHUNK, len(position)), position.dtype) for name in ("white", "gradient")
-    }
-    empty |= {
-        "diverging": jnp.zeros(_CHUNK, bool),
-        "n_steps": jnp.zeros(_CHUNK, int),
-        "tree_depth": jnp.zeros(_CHUNK, int),
-    }
-    _, tuning, records = jax.lax.fori_loop(0, plan.length, step, (state, tuning, empty))
-    return jnp.where(plan.adapt, finish(tuning), step_size), records
+    empty = {name: jnp.zeros(_LONGEST_LEG, dtype) for name, dtype in _STATISTICS.items()}
+    empty |= dict.fromkeys(("position", "gradient"), jnp.zeros((_LONGEST_LEG, len(position))))
+    start = nuts.init(zeros, log_density), step_size, empty
+    records: dict[str, Array] = jax.lax.fori_loop(0, leg.length, transition, start)[2]
+    return records
 
 
-def _lengths(total: int, first: int = _CHUNK) -> Iterator[int]:
-    while total > 0:
-        length = min(first, total, _CHUNK)
-        yield length
-        total, first = total - length, first + 5
+def prepare(problem: Problem, layout: Layout, position: NDArray[Any]) -> Callable[..., Any]:
+    """Compile the sampler, or find it in the cache."""
+    metric, seed = unit_metric(len(position), position.dtype), np.zeros(2, np.uint32)
+    lowered = _advance.lower(
+        problem, layout, metric, _Leg(0, 0.0, 0.0), seed, position, position[0]
+    )
+    return partial(lowered.compile(), problem, layout)
+
+
+def _legs(total: int, first: int, growth: int) -> list[int]:
+    lengths: list[int] = []
+    while (left := total - sum(lengths)) > 0:
+        length = min(first + growth * len(lengths), _LONGEST_LEG)
+        lengths.append(left if left <= min(1.5 * length, _LONGEST_LEG) else length)
+    return lengths
 
 
 def sample(
-    problem: Problem,
-    layout: Layout,
+    advance: Callable[..., Any],
     starts: NDArray[Any],
     rng: np.random.Generator,
-    pool: Executor,
+    each: Callable[..., Any],
     num_warmup: int,
     num_samples: int,
     target: float,
-) -> tuple[NDArray[Any], dict[str, NDArray[Any]]]:
-    """Return positions `(chains, draws, size)` and the sampler's statistics `(chains, draws)`."""
-    chains, size = starts.shape
-    positions, steps = starts, np.full(chains, 0.1, starts.dtype)
-    metric = unit_metric(size, starts.dtype)
-    plans = [_Plan(n, True, MAX_DEPTH) for n in _lengths(num_warmup, 10)]
-    tuned = len(plans)
-    plans += [_Plan(n, False, MAX_DEPTH) for n in _lengths(num_samples)]
-    seeds = rng.integers(2**32, size=(len(plans), chains, 2), dtype=np.uint32)
-    first = (metric, plans[0], target, seeds[0, 0], positions[0], steps[0])
-    advance = _advance.lower(problem, layout, *first).compile()
-    history = []
-    for index, plan in enumerate(progress(plans, "NUTS")):
-        run = partial(advance, problem, layout, metric, plan, target)
-        results = list(
-            pool.map(lambda *a, run=run: jax.device_get(run(*a)), seeds[index], positions, steps)
-        )
-        steps, records = jax.tree.map(lambda *x: np.stack(x), *results)
-        records = {name: values[:, : plan.length] for name, values in records.items()}
-        records["position"] = positions[:, None] + metric.colour(records.pop("white"))
-        records["gradient"] = metric.whiten_gradient_inverse(records["gradient"])
-        positions = records["position"][:, -1]
-        history.append(records)
-        if index < tuned - 2:
-            recent = history[len(history) // 2 :]
-            draws, gradients = (
-                np.concatenate([r[n] for r in recent], 1) for n in ("position", "gradient")
-            )
-            metric = learn_metric(draws, gradients, metric)
-    kept = {n: np.concatenate([r[n] for r in history[tuned:]], 1) for n in history[-1]}
-    del kept["gradient"]
-    return kept.pop("position"), kept
+) -> tuple[NDArray[Any], Records]:
+    """Return positions `(chains, draws, size)` and the sampler's statistics `(chains, draws)`.
+
+    `each` is a parallel `map`.
+    """
+    (chains, size), dtype = starts.shape, starts.dtype
+    shaping = _legs(int(_METRIC_SHARE * num_warmup), 10, 4)
+    warming = shaping + _legs(num_warmup - sum(shaping), 40, 0)
+    metric, positions, steps = unit_metric(size, dtype), starts, np.full(chains, 0.05, dtype)
+    history: list[Records] = []
+    for index, length in enumerate(progress(warming + _legs(num_samples, _LONGEST_LEG, 0), "NUTS")):
+        gain = max(2 * 0.7**index, 0.3) if index < len(shaping) else 0.15 * (index < len(warming))
+        run = partial(advance, metric, _Leg(length, gain, target))
+        seeds = rng.integers(2**32, size=(chains, 2), dtype=np.uint32)
+        legs = list(each(run, seeds, positions, steps))
+        leg = {name: np.stack([np.asarray(x[name])[:length] for x in legs]) for name in legs[0]}
+        leg["position"] = positions[:, None] + metric.colour(leg["position"])
+        leg["gradient"] = metric.unwhiten_gradient(leg["gradient"])
+        history.append(leg)
+        positions, steps = leg["position"][:, -1], leg["step_size"][:, -1]
+        if index < len(shaping):
+            recent = _join(history[len(history) // 2 :])
+            metric = learn_metric(recent["position"], recent["gradient"], metric)
+            if index < 3:  # The first metrics change the scale by orders of magnitude.
+                steps = np.maximum(steps, 0.25 * size**-0.25).astype(dtype)
+        elif index == len(warming) - 1:
+            tried = _join(history[len(shaping) :])["step_size"]
+            steps = np.exp(np.log(tried[:, tried.shape[1] // 3 :]).mean(1))
+    kept = _join(history[len(warming) :])
+    return kept["position"], {name: kept[name] for name in _STATISTICS}
+
+
+def _join(legs: list[Records]) -> Records:
+    return {name: np.concatenate([leg[name] for leg in legs], axis=1) for name in legs[0]}

@@ -1,9 +1,10 @@
 """A NumPyro model with its arguments, as a pytree over which compiled code is cached."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,25 +12,32 @@ import numpy as np
 from jax import Array
 from numpyro import handlers
 from numpyro.distributions import Unit, biject_to
-from numpyro.infer.util import potential_energy
+from numpyro.infer.util import compute_log_probs
 
 type Model = Callable[..., Any]
+type Site = dict[str, Any]
 type Sites = dict[str, Any]
 
 
-class Layout(NamedTuple):
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Layout:
     """What one run of a model shows.
 
     Attributes:
         shapes: Of each latent site, unconstrained, in the order of the flat position.
-        dims: The plate that names each axis of each site, or None.
+        plates: The plate that names each axis of each site, or None.
     """
 
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
-    dims: tuple[tuple[str, tuple[str | None, ...]], ...]
+    plates: tuple[tuple[str, tuple[str | None, ...]], ...]
 
-
-jax.tree_util.register_static(Layout)
+    def split(self, position: Array) -> dict[str, Array]:
+        """A flat position, by site."""
+        pieces = jax.lax.split(position, [math.prod(shape) for _, shape in self.shapes])
+        return {
+            name: x.reshape(shape) for (name, shape), x in zip(self.shapes, pieces, strict=True)
+        }
 
 
 @jax.tree_util.register_dataclass
@@ -56,27 +64,52 @@ class Problem:
         args, kwargs = jax.tree.unflatten(self.structure, leaves)
         return self.model(*args, **kwargs)
 
-    def trace(self, latent: Callable[[dict[str, Any]], Any]) -> Sites:
-        """Every site's record, where `latent` gives the value of each unobserved one."""
+    def given(self, latent: Callable[[Site], Any]) -> Model:
+        """The model, where `latent` gives the value of each unobserved site."""
 
-        def choose(site: dict[str, Any]) -> Any:
+        def choose(site: Site) -> Any:
+            if site["type"] == "param":
+                raise ValueError(f"{site['name']!r} is a numpyro.param: give it a prior instead")
+            if site["type"] == "plate" and site["value"] is None:
+                raise ValueError(f"plate {site['name']!r} subsamples: use fit's batch_size instead")
             return latent(site) if is_latent(site) else None
 
-        sites: Sites = handlers.trace(handlers.substitute(self, substitute_fn=choose)).get_trace()
-        return sites
+        substituted: Model = handlers.substitute(self, substitute_fn=choose)
+        return substituted
 
     def log_density(self, layout: Layout, position: Array) -> Array:
         """The log joint density of a flat, unconstrained position."""
-        energy: Array = potential_energy(self, (), {}, unflatten(layout, position))
-        return -energy
+        _, terms, volume = self.run(layout, position)
+        return summed(terms.values()) + volume
+
+    def run(self, layout: Layout, position: Array) -> tuple[Sites, Sites, Array]:
+        """Every site's record, its pointwise log density, and the transforms' log Jacobian."""
+        free = layout.split(position)
+
+        def constrain(site: Site) -> Any:
+            value, step = free[site["name"]], site["infer"].get("_scan_current_index")
+            return biject_to(site["fn"].support)(value if step is None else value[step])
+
+        terms, sites = compute_log_probs(self.given(constrain), (), {}, {}, sum_log_prob=False)
+        volumes = (
+            biject_to(sites[name]["fn"].support).log_abs_det_jacobian(x, sites[name]["value"])
+            for name, x in free.items()
+        )
+        return sites, terms, summed(volumes)
+
+
+def summed(arrays: Iterable[Array]) -> Array:
+    """The total of all their elements."""
+    return sum(map(jnp.sum, arrays), jnp.zeros(()))
 
 
 def _is_number_list(node: Any) -> bool:
-    return isinstance(node, list) and bool(node) and all(np.isscalar(x) for x in node)
+    numbers = int | float | np.number
+    return isinstance(node, list) and bool(node) and all(isinstance(x, numbers) for x in node)
 
 
 def _is_data(leaf: Any) -> bool:
-    is_array = hasattr(leaf, "__array__") and not isinstance(leaf, np.integer | np.str_)
+    is_array = hasattr(leaf, "__array__") and not isinstance(leaf, np.integer | np.str_ | np.bool_)
     return is_array or isinstance(leaf, float | list)
 
 
@@ -85,24 +118,23 @@ def _to_device(leaf: Any) -> Array:
     return array
 
 
-def is_latent(site: dict[str, Any]) -> bool:
+def is_latent(site: Site) -> bool:
     """Whether a site is an unobserved random variable."""
     return site["type"] == "sample" and not site["is_observed"]
 
 
-def is_observed(site: dict[str, Any]) -> bool:
+def is_observed(site: Site) -> bool:
     """Whether a site holds data. A `numpyro.factor` does not."""
     return site["type"] == "sample" and site["is_observed"] and not isinstance(site["fn"], Unit)
 
 
-def unflatten(layout: Layout, position: Array) -> dict[str, Array]:
-    """Split a flat position by site."""
-    pieces = jax.lax.split(position, [int(np.prod(shape)) for _, shape in layout.shapes])
-    return {name: x.reshape(shape) for (name, shape), x in zip(layout.shapes, pieces, strict=True)}
+def plates(sites: Sites) -> tuple[tuple[str, tuple[str | None, ...]], ...]:
+    """The plate that names each axis of each site in a trace."""
+    valued = (site for site in sites.values() if site["type"] in ("sample", "deterministic"))
+    return tuple((site["name"], _plates(site)) for site in valued)
 
 
-def site_dims(site: dict[str, Any]) -> tuple[str | None, ...]:
-    """The name of the plate along each axis of a site's value."""
+def _plates(site: Site) -> tuple[str | None, ...]:
     shape = jnp.shape(site["value"])
     batch = len(shape) - (site["fn"].event_dim if site["type"] == "sample" else 0)
     names: list[str | None] = [None] * len(shape)
@@ -113,62 +145,28 @@ def site_dims(site: dict[str, Any]) -> tuple[str | None, ...]:
 
 
 @jax.jit
-def survey(problem: Problem, init: dict[str, Array]) -> tuple[Layout, Array, Sites, Sites]:
-    """Run the model once, at `init` or else at each prior's mean.
+def survey(problem: Problem, init: dict[str, Array]) -> tuple[Layout, Array, Sites]:
+    """The layout, a flat position at `init` or else each prior's mean, and the observed data."""
 
-    Returns:
-        The layout, that point as a flat position, the observed data, and whether each of them
-        lies in its distribution's support.
-    """
-    centres: dict[str, Array] = {}
-
-    def centre(site: dict[str, Any]) -> Any:
+    def centre(site: Site) -> Any:
         name, prior = site["name"], site["fn"]
         if prior.is_discrete:
-            raise ValueError(
-                f"site {name!r} is discrete and unobserved: pass its data, or sum it out"
-            )
+            raise ValueError(f"{name!r} is discrete and unobserved: pass its data, or sum it out")
         transform, shape = biject_to(prior.support), prior.shape(site["kwargs"]["sample_shape"])
         free = jnp.zeros(transform.inverse_shape(shape))
         with suppress(NotImplementedError):  # Not every distribution knows its mean.
-            guess = transform.inv(
-                jnp.broadcast_to(init[name] if name in init else prior.mean, shape)
-            )
+            value = init[name] if name in init else prior.mean  # noqa: SIM401
+            guess = transform.inv(jnp.broadcast_to(value, shape).astype(free.dtype))
             free = jnp.where(jnp.isfinite(guess), guess, free)
-        centres[name] = free
         return transform(free)
 
-    sites = problem.trace(centre)
-    if unknown := init.keys() - centres.keys():
-        raise ValueError(f"init names {sorted(unknown)}; the latent sites are {list(centres)}")
-    if not centres:
+    sites = handlers.trace(problem.given(centre)).get_trace()
+    latent = {name: site for name, site in sites.items() if is_latent(site)}
+    if unknown := init.keys() - latent.keys():
+        raise ValueError(f"init names {sorted(unknown)}; the latent sites are {list(latent)}")
+    if not latent:
         raise ValueError("the model has no unobserved sample site, so there is nothing to fit")
-    values = {name: s for name, s in sites.items() if s["type"] in ("sample", "deterministic")}
-    layout = Layout(
-        tuple((name, free.shape) for name, free in centres.items()),
-        tuple((name, site_dims(site)) for name, site in values.items()),
-    )
-    observed = {name: site for name, site in sites.items() if is_observed(site)}
-    return (
-        layout,
-        jnp.concatenate([free.ravel() for free in centres.values()]),
-        {name: site["value"] for name, site in observed.items()},
-        {name: site["fn"].support(site["value"]) for name, site in observed.items()},
-    )
-
-
-@jax.jit
-def evaluate(problem: Problem, layout: Layout, positions: Array) -> tuple[Sites, Sites]:
-    """Latent and deterministic values, and pointwise log likelihoods, at each position."""
-
-    def one(position: Array) -> tuple[Sites, Sites]:
-        free = unflatten(layout, position)
-        sites = problem.trace(lambda site: biject_to(site["fn"].support)(free[site["name"]]))
-        kept = (n for n, s in sites.items() if n in free or s["type"] == "deterministic")
-        observed = (site for site in sites.values() if is_observed(site))
-        return (
-            {name: sites[name]["value"] for name in kept},
-            {site["name"]: site["fn"].log_prob(site["value"]) for site in observed},
-        )
-
-    return jax.lax.map(one, positions)
+    free = {name: biject_to(site["fn"].support).inv(site["value"]) for name, site in latent.items()}
+    layout = Layout(tuple((name, x.shape) for name, x in free.items()), plates(sites))
+    observed = {name: site["value"] for name, site in sites.items() if is_observed(site)}
+    return layout, jnp.concatenate([x.ravel() for x in free.values()]), observed

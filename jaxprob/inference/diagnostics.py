@@ -1,14 +1,20 @@
 """Whether a fit can be trusted, in numbers and in words."""
 
+from typing import Any
+
 import numpy as np
 from arviz_stats.base import array_stats
+from numpy.typing import NDArray
+from scipy.special import chdtri
 from xarray import DataTree
 
 from jaxprob._record import Record
+from jaxprob.inference import _psis
+from jaxprob.inference._nuts import MAX_DEPTH
 
 MAX_RHAT = 1.01
 MIN_ESS = 400
-MAX_PARETO_K = 0.7
+MIN_BFMI = 0.3
 
 
 class Diagnosis(Record):
@@ -35,20 +41,98 @@ class Diagnosis(Record):
 
 
 def diagnose(tree: DataTree) -> Diagnosis:
-    """Check a fit."""
-    posterior, problems = tree["posterior"], []
-    rhats, sizes = {}, {}
-    for name in posterior.attrs["latent"]:
-        draws = posterior[name].to_numpy()
-        rhats[name] = float(np.max(array_stats.rhat(draws, 0, 1)))
-        sizes[name] = float(np.min(array_stats.ess(draws, 0, 1)))
-    worst, scarcest = max(rhats, key=rhats.__getitem__), min(sizes, key=sizes.__getitem__)
-    if not rhats[worst] <= MAX_RHAT:
-        problems.append(f"The chains disagree on {worst} (R-hat {rhats[worst]:.3f}).")
-    if not sizes[scarcest] >= MIN_ESS:
-        problems.append(f"{scarcest} has only {sizes[scarcest]:.0f} effective draws.")
-    if divergences := int(tree["sample_stats"]["diverging"].sum()):
-        problems.append(f"{divergences} transitions diverged: raise target_accept.")
-    return Diagnosis(
-        rhats[worst], sizes[scarcest], divergences, None, not problems, tuple(problems)
+    """Check a fit from `fit`, or any ArviZ DataTree of MCMC draws."""
+    if "posterior" not in tree.children:
+        raise ValueError(f"the tree has no posterior; its groups are {list(tree.children)}")
+    if tree["posterior"].sizes["draw"] < _psis.FEWEST_DRAWS:
+        return Diagnosis(
+            None, None, 0, None, False, ("There are too few draws to check: raise num_samples.",)
+        )
+    ratios = importance_ratios(tree)
+    return _of_chains(tree) if ratios is None else _of_approximation(tree, ratios)
+
+
+def importance_ratios(tree: DataTree) -> NDArray[Any] | None:
+    """For SVI, the log of the posterior over its approximation at each draw."""
+    if tree["posterior"].attrs.get("method") != "svi":
+        return None
+    stats = tree["sample_stats"].dataset
+    return np.nan_to_num(
+        (stats["lp"] - stats["log_q"]).to_numpy().ravel(), nan=-np.inf, neginf=-np.inf
     )
+
+
+def _of_approximation(tree: DataTree, ratios: NDArray[Any]) -> Diagnosis:
+    k, limit = float(_psis.smoothed(ratios[None])[1][0]), _psis.good_k(len(ratios))
+    attrs, problems = tree["posterior"].attrs, []
+    if not attrs["converged"]:
+        problems.append(f"SVI had not settled after {attrs['num_steps']:,} steps: raise max_steps.")
+    if k > limit:
+        problems.append(
+            f"The normal approximation is poor (Pareto k {k:.2f}, over {limit:.2f}), so its "
+            "intervals may be too narrow: use NUTS."
+        )
+    return Diagnosis(None, None, 0, k, not problems, tuple(problems))
+
+
+@np.errstate(all="ignore")
+def _of_chains(tree: DataTree) -> Diagnosis:
+    posterior, rhats, sizes, count = tree["posterior"].dataset, {}, {}, 0
+    for name in latent_names(tree):
+        draws = posterior[name].transpose("chain", "draw", ...).to_numpy()
+        draws = draws.reshape(*draws.shape[:2], -1)
+        draws = draws[..., np.ptp(draws, axis=(0, 1)) != 0]  # Such as a correlation's diagonal.
+        if len(draws) == 1:
+            draws = np.stack(np.split(draws[0, draws.shape[1] % 2 :], 2))
+        if draws.size:
+            count += draws.shape[2]
+            rhats[name] = float(
+                np.nan_to_num(array_stats.rhat(draws, 0, 1), nan=np.inf, posinf=np.inf).max()
+            )
+            sizes[name] = float(np.nan_to_num(array_stats.ess(draws, 0, 1)).min())
+    rhat, ess, problems = max(rhats.values(), default=np.inf), min(sizes.values(), default=0.0), []
+    if rhat > (limit := _rhat_limit(posterior.sizes["chain"], posterior.sizes["draw"], count)):
+        worst = max(rhats, key=rhats.__getitem__, default="everything")
+        remedy = "run them for longer" if rhat < 1.1 else "they may be stuck, or in different modes"
+        problems.append(
+            f"The chains disagree on {worst} (R-hat {rhat:.3f}, over {limit:.3f}): {remedy}."
+        )
+    if ess < MIN_ESS:
+        worst = min(sizes, key=sizes.__getitem__, default="everything")
+        problems.append(
+            f"Only {ess:.0f} draws of {worst} are effective, under {MIN_ESS}: raise num_samples."
+        )
+    stats: Any = tree["sample_stats"].dataset if "sample_stats" in tree.children else {}
+    if divergences := int(np.sum(stats.get("diverging", 0))):
+        problems.append(
+            f"{divergences} transition(s) diverged, so part of the posterior may be missed: raise "
+            "target_accept, or reparameterise."
+        )
+    if "energy" in stats and array_stats.bfmi(stats["energy"].to_numpy()).min() < MIN_BFMI:
+        problems.append("The sampler explores the tails slowly (low E-BFMI): reparameterise.")
+    if (
+        ess < MIN_ESS
+        and "n_steps" in stats
+        and (stats["n_steps"] >= 2**MAX_DEPTH - 1).mean() > 0.05
+    ):
+        problems.append(
+            "Trajectories reach their length limit: rescale the data, or raise num_warmup."
+        )
+    return Diagnosis(rhat, ess, divergences, None, not problems, tuple(problems))
+
+
+def _rhat_limit(chains: int, draws: int, parameters: int) -> float:
+    """1.01, or up to 1.02 where the worst of many healthy parameters would pass that by chance."""
+    halves = 2 * max(chains, 2)
+    spread = chdtri(halves - 1, 0.01 / max(parameters, 1)) / (halves - 1)
+    effective = 0.4 * chains * draws / halves  # Typical of NUTS for a parameter's spread.
+    return float(np.clip(np.sqrt(1 + (spread - 0.4) / effective), MAX_RHAT, 2 * MAX_RHAT - 1))
+
+
+def latent_names(tree: DataTree) -> list[str]:
+    """The sampled sites, without the deterministic ones where the tree tells them apart."""
+    posterior = tree["posterior"]
+    return [
+        str(name)
+        for name in np.atleast_1d(posterior.attrs.get("latent", list(posterior.data_vars)))
+    ]

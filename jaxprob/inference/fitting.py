@@ -1,17 +1,26 @@
 """One call that fits any NumPyro model."""
 
+import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, Literal
 
 import jax
 import numpy as np
-from xarray import Dataset, DataTree
+from xarray import DataTree
 
-from jaxprob._arrays import ArrayLike, require
-from jaxprob.inference import _nuts
-from jaxprob.inference._problem import Layout, Model, Problem, evaluate, survey
+from jaxprob._arrays import ArrayLike, as_floats
+from jaxprob.inference import _nuts, _svi
+from jaxprob.inference._batches import plan_batches
+from jaxprob.inference._problem import Model, Problem, survey
+from jaxprob.inference._reader import Reader, scatter
+from jaxprob.inference._trees import Coords, dataset, labels
+from jaxprob.inference.diagnostics import diagnose
+
+MOST_TERMS = 500_000_000
+"""The most pointwise log likelihoods, over all draws, that a fit will keep."""
 
 
 def fit(
@@ -22,49 +31,102 @@ def fit(
     num_chains: int = 4,
     num_warmup: int = 300,
     num_samples: int = 1000,
-    target_accept: float = 0.85,
+    target_accept: float = 0.9,
+    max_steps: int = 30_000,
+    batch_size: int | None = None,
     init: Mapping[str, ArrayLike] | None = None,
-    coords: Mapping[str, Sequence[Any]] | None = None,
+    coords: Coords | None = None,
+    log_likelihood: bool = True,
+    quiet: bool = False,
     **kwargs: Any,
 ) -> DataTree:
-    """Draw from the posterior of `model(*args, **kwargs)`."""
-    problem, rng = Problem.of(model, args, kwargs), np.random.default_rng(seed)
-    layout, centre, observed, supported = jax.device_get(survey(problem, dict(init or {})))
-    for name, ok in supported.items():
-        require(ok, f"the data for {name!r} lie outside its distribution's support")
-    starts = (centre + rng.uniform(-1, 1, (num_chains, len(centre)))).astype(centre.dtype)
-    x64 = jax.config.jax_enable_x64
+    """Draw from the posterior of `model(*args, **kwargs)`, and log a warning if it is doubtful.
 
-    with ThreadPoolExecutor(
-        os.cpu_count(), initializer=lambda: jax.enable_x64(x64).__enter__()
-    ) as pool:
-        shape = jax.ShapeDtypeStruct((num_samples, len(centre)), centre.dtype)
-        reader = pool.submit(lambda: evaluate.lower(problem, layout, shape).compile())
-        positions, stats = _nuts.sample(
-            problem, layout, starts, rng, pool, num_warmup, num_samples, target_accept
+    Arrays and floats among the arguments are traced, and the rest are static, so a refit on data
+    of the same shapes compiles nothing.
+
+    Args:
+        model: A NumPyro model whose unobserved sites are continuous.
+        *args: For the model.
+        seed: The same seed gives the same draws.
+        method: NUTS, or a normal approximation in the unconstrained parameters.
+        num_chains: For NUTS. They run in parallel threads.
+        num_warmup: For NUTS, the transitions that each chain discards.
+        num_samples: The draws kept from each chain. SVI returns one chain.
+        target_accept: For NUTS. Nearer to 1 is slower, with fewer divergences.
+        max_steps: For SVI, which stops sooner once its answer no longer moves.
+        batch_size: For SVI, how many rows each step samples. Every array argument that is as
+            long as the observed data is taken to hold rows.
+        init: Values near which to start some sites. The others start at their prior means.
+        coords: Labels for the model's plates.
+        log_likelihood: Keep each observation's log likelihood under each draw, for `compare`.
+        quiet: Skip the checks, and their warning. `diagnose` makes them at any time.
+        **kwargs: For the model.
+
+    Returns:
+        An ArviZ DataTree of `posterior`, `sample_stats`, `log_likelihood` and `observed_data`.
+    """
+    if method not in ("nuts", "svi") or (batch_size is not None and method != "svi"):
+        raise ValueError(
+            f"method must be 'nuts' or 'svi', and 'svi' for a batch_size; got {method!r}"
         )
-        read = reader.result()
-        chains = pool.map(lambda x: jax.device_get(read(problem, layout, x)), positions)
-        posterior, log_likelihood = jax.tree.map(lambda *x: np.stack(x), *chains)
-    groups = {"posterior": posterior, "sample_stats": stats, "log_likelihood": log_likelihood}
-    datasets = {
-        name: _dataset(sites, layout, coords, ("chain", "draw")) for name, sites in groups.items()
-    }
-    datasets["observed_data"] = _dataset(observed, layout, coords, ())
-    datasets["posterior"].attrs |= {"method": method, "latent": [name for name, _ in layout.shapes]}
-    return DataTree.from_dict(datasets)
+    if min(num_chains, num_warmup + 1, num_samples, max_steps) < 1 or not 0 < target_accept < 1:
+        raise ValueError(
+            "the numbers of chains, draws and steps must be positive, and target_accept in (0, 1)"
+        )
+    problem, rng = Problem.of(model, args, kwargs), np.random.default_rng(seed)
+    guesses = {name: as_floats(value, name) for name, value in (init or {}).items()}
+    layout, centre, observed = jax.device_get(survey(problem, guesses))
+    batches = plan_batches(problem, layout, observed, batch_size)
+    chains = num_chains if method == "nuts" else 1
+    attrs: dict[str, Any] = {"method": method, "latent": [name for name, _ in layout.shapes]}
+
+    with ThreadPoolExecutor(min(chains, os.cpu_count() or 1)) as pool:
+        spawn = partial(pool.submit, _in_this_context())
+
+        def each(function: Callable[..., Any], *columns: Any) -> list[Any]:
+            jobs = [spawn(function, *row) for row in zip(*columns, strict=True)]
+            return [job.result() for job in jobs]
+
+        read = Reader(problem, layout, centre, spawn)
+        if log_likelihood and read.num_terms * chains * num_samples > MOST_TERMS:
+            raise ValueError(
+                f"{read.num_terms:,} observations by {chains * num_samples:,} draws is too many "
+                "log likelihoods to keep: lower num_samples, or pass log_likelihood=False"
+            )
+        if method == "nuts":
+            advance = _nuts.prepare(problem, layout, centre)
+            starts = scatter(read, centre, chains, bool(init), rng)
+            lengths = num_warmup, num_samples
+            positions, stats = _nuts.sample(advance, starts, rng, each, *lengths, target_accept)
+        else:
+            mixed = batches.shuffled(problem, rng) if batches else problem
+            search = _svi.prepare(mixed, layout, centre, batches)
+            [start] = scatter(read, centre, chains, bool(init), rng)
+            normal, settled, steps = _svi.approximate(search, start, rng, max_steps)
+            positions, log_q = (x[None] for x in normal.draw(rng, num_samples))
+            stats = {"log_q": log_q}
+            attrs |= {"converged": int(settled), "num_steps": steps}
+        results = each(partial(read, pointwise=log_likelihood), positions)
+    posterior, terms, stats["lp"] = jax.tree.map(lambda *x: np.stack(x), *results)
+
+    coords = labels([*args, *kwargs.values()], coords)
+    drawn = {"posterior": posterior, "sample_stats": stats, "log_likelihood": terms}
+    groups = {name: dataset(sites, layout, coords) for name, sites in drawn.items() if sites}
+    groups["observed_data"] = dataset(observed, layout, coords, drawn=False)
+    groups["posterior"].attrs |= attrs
+    tree = DataTree.from_dict(groups)
+    if not quiet and not (diagnosis := diagnose(tree)).trusted:
+        logging.getLogger("jaxprob").warning("This fit should not be trusted. %s", diagnosis)
+    return tree
 
 
-def _dataset(
-    sites: Mapping[str, Any], layout: Layout, coords: Any, lead: tuple[str, ...]
-) -> Dataset:
-    plates, variables = dict(layout.dims), {}
-    for name, value in sites.items():
-        own = plates.get(name, ())[: np.ndim(value) - len(lead)]
-        own = (None,) * (np.ndim(value) - len(lead) - len(own)) + own
-        variables[name] = ((*lead, *(d or f"{name}_dim_{i}" for i, d in enumerate(own))), value)
-    dataset = Dataset(variables)
-    labels = {
-        dim: np.asarray((coords or {}).get(dim, range(n))) for dim, n in dataset.sizes.items()
-    }
-    return dataset.assign_coords(labels)
+def _in_this_context() -> Callable[..., Any]:
+    """A caller for other threads, which do not inherit JAX's precision. It waits for its result."""
+    precise = jax.config.jax_enable_x64
+
+    def call(function: Callable[..., Any], *args: Any) -> Any:
+        with jax.enable_x64(precise):
+            return jax.block_until_ready(function(*args))
+
+    return call

@@ -8,6 +8,7 @@ import numpyro.distributions as dist
 from jax import Array
 
 from jaxprob._record import Record
+from jaxprob.models._parts import effects, weighted
 
 
 class Exposure(Record):
@@ -33,8 +34,20 @@ class Exposure(Record):
 
 def age_basis(ages: Array, knots: Array) -> Array:
     """Weights `(..., knots)` that join the hazards at the knots by lines, flat beyond the ends."""
-    unit = jnp.eye(len(knots), dtype=knots.dtype)
+    unit = jnp.eye(len(knots), dtype=jnp.result_type(knots))
     return jnp.stack([jnp.interp(ages, knots, row) for row in unit], axis=-1)
+
+
+def flexible_baseline(knots: Array, typical_rate: Array) -> Array:
+    """The hazard at each knot. Its log is a power of age, as a Weibull's is, plus a random walk."""
+    log_age = jnp.log(jnp.maximum(knots, knots[1] / 3))
+    level = numpyro.sample("log_rate", dist.Normal(jnp.log(typical_rate), 2.0))
+    power = numpyro.sample("age_power", dist.Normal(0.0, 0.7))
+    with numpyro.plate("knot", len(knots)):
+        walk = 0.4 * jnp.cumsum(numpyro.sample("bend", dist.Normal()))
+        shape = power * (log_age - log_age.mean()) + walk - walk.mean()
+        baseline: Array = numpyro.deterministic("baseline", jnp.exp(level + shape))
+    return baseline
 
 
 def flexible_hazard(
@@ -49,8 +62,6 @@ def flexible_hazard(
 ) -> None:
     """Events at the rate `exp(groups + covariates) * (baseline(age) + other causes)`.
 
-    The log baseline follows a power of age, as a Weibull's does, plus a random walk over the knots.
-
     Args:
         exposure: The rows.
         knots: `(knots,)` increasing ages, from 0.
@@ -60,28 +71,12 @@ def flexible_hazard(
         group_scale: The scale of the half-normal prior on each factor's spread.
         covariate_scale: The prior standard deviation of each coefficient.
     """
-    log_age = jnp.log(jnp.maximum(knots, knots[1] / 3))
-    level = numpyro.sample("log_rate", dist.Normal(jnp.log(typical_rate), 2.0))
-    power = numpyro.sample("age_power", dist.Normal(0.0, 0.7))
-    with numpyro.plate("knot", len(knots)):
-        walk = 0.4 * jnp.cumsum(numpyro.sample("bend", dist.Normal()))
-        shape = power * (log_age - log_age.mean()) + walk - walk.mean()
-        baseline = numpyro.deterministic("baseline", jnp.exp(level + shape))
-    rate = (exposure.ages * baseline).sum(-1)
+    rate = weighted(exposure.ages, flexible_baseline(knots, typical_rate))
     if causes := exposure.causes.shape[1]:
         with numpyro.plate("cause", causes):
-            rate += (exposure.causes * numpyro.sample("weight", dist.LogNormal(0.0, 0.25))).sum(-1)
-    stress = jnp.zeros_like(rate)
-    if covariates := exposure.covariates.shape[1]:
-        with numpyro.plate("covariate", covariates):
-            coefficient = numpyro.sample("coefficient", dist.Normal(0.0, covariate_scale))
-        stress += (exposure.covariates * coefficient).sum(-1)
-    for factor, count in levels.items():
-        spread = numpyro.sample(f"{factor}_spread", dist.HalfNormal(group_scale))
-        with numpyro.plate(factor, count):
-            z = numpyro.sample(f"{factor}_z", dist.Normal())  # Non-centred: few events each.
-            effect = numpyro.deterministic(f"{factor}_effect", spread * z)
-        stress += effect[exposure.groups[factor]]
+            rate += weighted(exposure.causes, numpyro.sample("weight", dist.LogNormal(0.0, 0.25)))
+    scales = covariate_scale, group_scale
+    stress, _ = effects(exposure.covariates, exposure.groups, levels, scales, events)
     with numpyro.plate("row", len(rate)):
         # The floor keeps the log finite in rows of padding.
         numpyro.sample("events", dist.Poisson(jnp.exp(stress) * rate + 1e-20), obs=events)

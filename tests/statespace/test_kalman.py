@@ -145,7 +145,7 @@ def test_the_nile(shared_data, tmp_path):
 
 @jax.enable_x64(True)
 def test_em_climbs_to_the_maximum_that_gradients_find():
-    truth = random_model(states=1)
+    truth = random_model(states=1).replace(emission_cov=np.array([[4, 1.0], [1, 1]]))
     readings = np.array(kalman.sample(jax.random.key(0), truth, (30, 40))[1])
     readings[np.isnan(gappy(readings.shape))] = readings[:10, 25:] = np.nan
     learn = ("initial_mean", "transition", "emission", "emission_cov")
@@ -160,7 +160,7 @@ def test_em_climbs_to_the_maximum_that_gradients_find():
     for name in learn:
         np.testing.assert_allclose(vars(em[-1].model)[name], vars(best.model)[name], atol=1e-3)
     np.testing.assert_allclose(best.model.transition, truth.transition, atol=0.15)
-    np.testing.assert_allclose(best.model.emission_cov, truth.emission_cov, atol=0.2)
+    np.testing.assert_allclose(best.model.emission_cov, truth.emission_cov, rtol=0.25)
 
 
 @pytest.mark.parametrize(

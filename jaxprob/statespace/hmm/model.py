@@ -73,7 +73,7 @@ class HMM(Record):
     def forecast(
         self, observations: ArrayLike, steps: int, *, resets: ArrayLike | None = None
     ) -> Array:
-        """State probabilities `(..., steps, states)` after the array's end; `@ means` for readings."""
+        """State probabilities `(..., steps, states)` after the end of the array."""
         now = self.filter(observations, resets=resets).last.probs
         return online.forecast(self.transition, now, steps)
 

@@ -105,7 +105,8 @@ def observe(factors: Factors, row: Array, noise: Array) -> tuple[Factors, Array,
             vector - shared * (loading / nonzero(before)),
             weight * jnp.where(after == 0, 1, before / nonzero(after)),
         )
-        return (shared + vector * (loading * weight), after), kept
+        carry = shared + vector * (loading * weight), after
+        return jax.lax.optimization_barrier((carry, kept))
 
     start = jnp.zeros_like(factors.vectors[0]), widen(noise, factors.weights.shape[-1])
     (shared, variance), posterior = sweep(absorb, start, factors)

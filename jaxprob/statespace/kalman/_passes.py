@@ -62,7 +62,10 @@ def advance(system: System, belief: Belief, now: Data) -> tuple[Belief, Array]:
         surprise = jnp.log(2 * math.pi * variance) + error**2 / variance
         return Belief(belief.mean + gain * error, factors), jnp.where(seen, -0.5 * surprise, 0)
 
-    belief, terms = sweep(absorb, belief, _independent(system, now))
+    # Without barriers, XLA repeats each stage inside every later one: five times slower.
+    belief, terms = sweep(
+        absorb, *jax.lax.optimization_barrier((belief, _independent(system, now)))
+    )
     return belief, total(terms)
 
 
