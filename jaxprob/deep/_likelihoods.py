@@ -1,0 +1,66 @@
+"""How a network's output describes a target."""
+
+from typing import Literal, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.stats import norm
+
+from jaxprob._arrays import AnyArray, ArrayLike, as_array, as_floats, require_codes, require_finite
+from jaxprob.deep.predictions import one_a_row
+
+type Likelihood = Literal["categorical", "gaussian", "heteroscedastic"]
+
+_LEAST_STD = 1e-4
+_OUTPUTS = {
+    "categorical": "(n, k) logits or (n,) log odds",
+    "gaussian": "(n,) or (n, 1) means",
+    "heteroscedastic": "(n, 2): a mean, and a standard deviation before softplus",
+}
+
+
+def check_targets(
+    likelihood: Likelihood, y: ArrayLike, num_rows: int, outputs: tuple[int, ...]
+) -> tuple[AnyArray, Array | bool]:
+    """Check targets, and the shape of the network's outputs, against a likelihood."""
+    if likelihood not in _OUTPUTS:
+        raise ValueError(
+            f"likelihood must be in {get_args(Likelihood.__value__)}; got {likelihood!r}"
+        )
+    width = outputs[1] if len(outputs) == 2 else 1
+    wanted = {"gaussian": 1, "heteroscedastic": 2}.get(likelihood, width)
+    if outputs[:1] != (num_rows,) or len(outputs) > 2 or width != wanted:
+        raise ValueError(
+            f"for a {likelihood} likelihood the network must map a batch of n = {num_rows} rows to "
+            f"{_OUTPUTS[likelihood]}; got {outputs}"
+        )
+    if likelihood == "categorical":
+        labels = one_a_row(as_array(y, "y"), num_rows)
+        ok = require_codes(labels, "y", max(width, 2))
+        return labels.astype(np.int32), ok
+    targets = one_a_row(as_floats(y, "y"), num_rows)
+    return targets, require_finite(targets, "y")
+
+
+def as_logits(outputs: Array) -> Array:
+    """`(n, k)` logits; log odds become two columns."""
+    table = outputs.reshape(len(outputs), -1)
+    return jnp.pad(table, ((0, 0), (1, 0))) if table.shape[1] == 1 else table
+
+
+def as_normal(outputs: Array, log_noise: Array) -> tuple[Array, Array]:
+    """`(n,)` means and standard deviations. `log_noise` serves a network with one output."""
+    table = outputs.reshape(len(outputs), -1)
+    if table.shape[1] == 2:
+        return table[:, 0], jax.nn.softplus(table[:, 1]) + _LEAST_STD
+    return table[:, 0], jnp.broadcast_to(jnp.exp(log_noise), len(table))
+
+
+def mean_nll(likelihood: Likelihood, outputs: Array, log_noise: Array, y: Array) -> Array:
+    """The mean negative log likelihood of a batch."""
+    if likelihood == "categorical":
+        log_probs = jax.nn.log_softmax(as_logits(outputs))
+        return -jnp.where(y[:, None] == jnp.arange(log_probs.shape[1]), log_probs, 0).sum() / len(y)
+    return -norm.logpdf(y, *as_normal(outputs, log_noise)).mean()

@@ -1,0 +1,107 @@
+"""A caller's function and pytree, seen as a function of one flat vector of weights."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob._arrays import require_finite
+from jaxprob._datasets import as_tree
+from jaxprob._record import Record, static
+from jaxprob._weights import on_host
+
+type ApplyFn = Callable[..., Array]
+
+
+class Network(Record):
+    """All of a model but its weights, which are the float arrays of its pytree.
+
+    Attributes:
+        apply_fn: The caller's function.
+        structure: The pytree's.
+        layout: For each leaf, a weight's `ShapeDtypeStruct`, None for a buffer, or the leaf itself.
+        buffers: The arrays that are not weights, such as counts and keys.
+    """
+
+    apply_fn: ApplyFn = static()
+    structure: Any = static()
+    layout: tuple[Any, ...] = static()
+    buffers: list[Array]
+
+    @property
+    def sizes(self) -> list[int]:
+        """The size of each weight array."""
+        return [math.prod(s.shape) for s in self.layout if isinstance(s, jax.ShapeDtypeStruct)]
+
+    def params(self, weights: Array) -> Any:
+        """The caller's pytree, holding these weights."""
+        pieces, buffers = iter(jax.lax.split(weights, self.sizes)), iter(self.buffers)
+
+        def leaf(slot: Any) -> Any:
+            if isinstance(slot, jax.ShapeDtypeStruct):
+                return next(pieces).reshape(slot.shape).astype(slot.dtype)
+            return next(buffers) if slot is None else slot
+
+        return jax.tree.unflatten(self.structure, map(leaf, self.layout))
+
+    def __call__(self, weights: Array, x: Any, key: Array | None = None) -> Array:
+        """The output for a batch, in at least single precision."""
+        params = self.params(weights)
+        outputs = self.apply_fn(params, x) if key is None else self.apply_fn(params, x, key)
+        return outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
+
+    def __repr__(self) -> str:
+        return f"<network of {sum(self.sizes)} weights>"
+
+
+def flatten(apply_fn: ApplyFn, params: Any) -> tuple[Network, Array]:
+    """Split a model into its weights and the rest."""
+    leaves, structure = jax.tree.flatten_with_path(params)
+    layout: list[Any] = []
+    weights, buffers = [], []
+    for path, leaf in leaves:
+        is_array = isinstance(leaf, Array | np.ndarray | np.generic)
+        # A plain float is a weight in a dict or list, but a setting, like a rate, on a module.
+        on_module = bool(path) and isinstance(path[-1], jax.tree_util.GetAttrKey)
+        if (
+            jnp.issubdtype(leaf.dtype, jnp.floating)
+            if is_array
+            else isinstance(leaf, float) and not on_module
+        ):
+            weights.append(jnp.asarray(leaf))
+            layout.append(jax.ShapeDtypeStruct(weights[-1].shape, weights[-1].dtype))
+        elif is_array:
+            buffers.append(leaf)
+            layout.append(None)
+        else:
+            layout.append(leaf)
+    if callable(params) and not weights:
+        raise TypeError("params must be a pytree of arrays; got a function")
+    return Network(apply_fn, structure, tuple(layout), buffers), _joined(weights)
+
+
+@jax.jit
+def _joined(weights: list[Array]) -> Array:
+    return jnp.concatenate([jnp.zeros(0, jnp.float32), *map(jnp.ravel, weights)])
+
+
+def check_inputs(x: Any) -> tuple[Any, int]:
+    """Convert an array, or a pytree of arrays, with rows on the first axis. Count the rows."""
+    inputs = as_tree(x, "x")
+    leaves = jax.tree.leaves(inputs)
+    counts = {len(leaf) if leaf.ndim else 0 for leaf in leaves}
+    if len(counts) != 1 or 0 in counts:
+        shapes = [leaf.shape for leaf in leaves]
+        raise ValueError(f"x must have one number of rows, above zero; got shapes {shapes}")
+    for leaf in leaves:
+        require_finite(on_host(leaf), "x")
+    return inputs, counts.pop()
+
+
+def take(x: Any, rows: Any) -> Any:
+    """Index every array of a pytree by row."""
+    return jax.tree.map(lambda column: column[rows], x)

@@ -1,0 +1,146 @@
+"""Monte Carlo dropout: one network, run with several random masks."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob._arrays import ArrayLike
+from jaxprob.deep._likelihoods import Likelihood
+from jaxprob.deep._network import ApplyFn, Network, take
+from jaxprob.deep._problem import (
+    NOISE_UNIT,
+    Point,
+    Problem,
+    Validation,
+    check_count,
+    find_modes,
+    prepare,
+)
+from jaxprob.deep.posterior import Posterior, shared_fields
+from jaxprob.deep.predictions import RegressionPrediction
+from jaxprob.deep.training import Descent, Training
+
+_PROBE_ROWS = 16
+
+
+class Dropout(Posterior):
+    """Flat `weights`, the `noise` parameter of a Gaussian likelihood, and the masks' `key`."""
+
+    weights: Array
+    noise: Array
+    key: Array
+
+    def _draw(self, index: Array) -> Point:
+        return Point(self.weights, self.noise)
+
+    def _outputs(self, index: Array, x: Any) -> tuple[Array, Array]:
+        # Each row goes through alone and meets the same masks, so its batch cannot matter.
+        key = jax.random.fold_in(self.key, index)
+        alone = jax.vmap(lambda row: self._network(self.weights, take(row, None), key)[0])
+        return alone(x), NOISE_UNIT * self.noise
+
+
+def dropout(key: Array, values: Array, rate: float) -> Array:
+    """Zero each value with probability `rate`, a static, and scale the rest to keep the mean."""
+    if not 0 <= rate < 1:
+        raise ValueError(f"rate must be at least 0 and below 1; got {rate}")
+    return jnp.where(jax.random.bernoulli(key, rate, values.shape), 0, values / (1 - rate))
+
+
+def mc_dropout(
+    key: Array,
+    apply_fn: ApplyFn,
+    params: Any,
+    x: Any,
+    y: ArrayLike,
+    *,
+    likelihood: Likelihood,
+    num_samples: int = 50,
+) -> Dropout:
+    """Wrap a network that was trained with dropout, leaving its weights alone.
+
+    `apply_fn(params, x, key)` must apply dropout with the key, and keep batch normalisation in
+    inference mode. Both are checked on `x`. With `y`, best held out, it also sets the noise of a
+    Gaussian likelihood. Other arguments are as for `fit_ensemble`.
+    """
+    problem, points, data = _prepare(key, apply_fn, params, x, y, likelihood, 0, num_samples)
+    return _wrap(key, problem, Descent(points, np.zeros(0), True), data, num_samples)
+
+
+def fit_dropout(
+    key: Array,
+    apply_fn: ApplyFn,
+    params: Any,
+    x: Any,
+    y: ArrayLike,
+    *,
+    likelihood: Likelihood,
+    num_samples: int = 50,
+    prior_precision: float = 0.1,
+    training: Training | None = None,
+    validation: Validation = None,
+) -> Dropout:
+    """Train a network from `params`, then wrap it as `mc_dropout` does."""
+    train_key, key = jax.random.split(key)
+    problem, points, data = _prepare(
+        key, apply_fn, params, x, y, likelihood, prior_precision, num_samples
+    )
+    descent = find_modes(train_key, problem, points, data, training, validation)
+    if validation is not None:
+        data = problem.check(points.weights[0], *validation)
+    return _wrap(key, problem, descent, data, num_samples)
+
+
+def _prepare(
+    key: Array,
+    apply_fn: ApplyFn,
+    params: Any,
+    x: Any,
+    y: ArrayLike,
+    likelihood: Likelihood,
+    prior_precision: float,
+    num_samples: int,
+) -> tuple[Problem, Point, Any]:
+    check_count(num_samples, "num_samples")
+    problem, points, data = prepare(
+        apply_fn, [params], x, y, likelihood, prior_precision, stochastic=True
+    )
+    rows = np.linspace(0, problem.num_rows - 1, _PROBE_ROWS).astype(int)
+    mixed, repeated = jax.device_get(_probe(problem.network, points, take(data[0], rows), key))
+    if not np.allclose(
+        mixed[:, 0], repeated[:, 0], atol=1e-4 * np.abs(mixed).max(), equal_nan=True
+    ):
+        raise ValueError(
+            "a row's output depends on the other rows of its batch; keep batch normalisation in "
+            "inference mode, and let the key switch on dropout alone"
+        )
+    if (mixed == mixed[0]).all():
+        raise ValueError("apply_fn(params, x, key) ignores its key; switch dropout on")
+    return problem, points, data
+
+
+@jax.jit
+def _probe(network: Network, points: Point, x: Any, key: Array) -> Array:
+    """Outputs under a few masks, for a batch of varied rows and for copies of its first row."""
+    # Fresh networks often start with a layer of zeros, which would hide both faults.
+    weights = points.weights[0]
+    weights += 0.01 * (weights == 0) * jax.random.normal(key, weights.shape, weights.dtype)
+    masked = jax.vmap(lambda rows, key: network(weights, take(x, rows), key), (None, 0))
+    batches = jnp.outer(jnp.array([1, 0]), jnp.arange(_PROBE_ROWS))
+    return jax.vmap(masked, (0, None))(batches, jax.random.split(key, 4))
+
+
+def _wrap(key: Array, problem: Problem, descent: Descent, data: Any, num_samples: int) -> Dropout:
+    weights, noise = take(descent.weights, 0)
+    fitted = Dropout(*shared_fields(problem, descent, num_samples), weights, noise, key)
+    if problem.likelihood != "gaussian":
+        return fitted
+    # The noise learned in training includes the masks' own, which would then count twice.
+    x, y = data
+    prediction = fitted.predict(x)
+    assert isinstance(prediction, RegressionPrediction)
+    spread = np.sqrt(np.mean((y - np.asarray(prediction.mean)) ** 2)).clip(1e-12)
+    return fitted.replace(noise=jnp.asarray(np.log(spread) / NOISE_UNIT, weights.dtype))

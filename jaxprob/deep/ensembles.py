@@ -1,0 +1,90 @@
+"""Deep ensembles: networks trained side by side from different starts."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import Array
+
+from jaxprob._arrays import ArrayLike
+from jaxprob.deep._likelihoods import Likelihood
+from jaxprob.deep._network import ApplyFn, take
+from jaxprob.deep._problem import Point, Validation, check_count, find_modes, prepare
+from jaxprob.deep.posterior import Posterior, shared_fields
+from jaxprob.deep.training import Training
+
+
+class Ensemble(Posterior):
+    """A stack of networks: an ensemble's members, or a sampler's draws.
+
+    Attributes:
+        weights: `(num_samples, size)` flat weights; `params(index)` gives one as a pytree.
+        noise: `(num_samples,)` noise parameters of a Gaussian likelihood.
+    """
+
+    weights: Array
+    noise: Array
+
+    def _draw(self, index: Array) -> Point:
+        return Point(*take((self.weights, self.noise), index))
+
+
+def fit_ensemble(
+    key: Array,
+    apply_fn: ApplyFn,
+    init_fn: Callable[[Array], Any],
+    x: Any,
+    y: ArrayLike,
+    *,
+    likelihood: Likelihood,
+    num_members: int = 5,
+    prior_precision: float = 0.1,
+    training: Training | None = None,
+    validation: Validation = None,
+) -> Ensemble:
+    """Train several networks together, each from its own start and order of rows.
+
+    Args:
+        key: Fixes the starts and the orders.
+        apply_fn: `apply_fn(params, x)` maps a batch of `n` rows to the network's outputs.
+        init_fn: `init_fn(key)` gives fresh params: any pytree, whose float arrays are trained.
+        x: An array, or a pytree of arrays, with rows on the first axis and of about unit size.
+        y: `(n,)` class numbers, or targets of about unit size.
+        likelihood: "categorical" for `(n, k)` logits or `(n,)` log odds; "gaussian" for `(n,)`
+            means with one learned noise level; "heteroscedastic" for `(n, 2)` outputs, a mean and
+            a standard deviation before softplus.
+        num_members: How many networks.
+        prior_precision: Of an independent, zero-mean normal prior on every weight.
+        training: Steps, batch size and optimiser.
+        validation: Held-out `(x, y)`, for early stopping.
+
+    Raises:
+        FloatingPointError: If training diverges.
+    """
+    check_count(num_members, "num_members")
+    key, *member_keys = jax.random.split(key, num_members + 1)
+    starts = [init_fn(member_key) for member_key in member_keys]
+    problem, points, data = prepare(apply_fn, starts, x, y, likelihood, prior_precision)
+    descent = find_modes(key, problem, points, data, training, validation)
+    return Ensemble(*shared_fields(problem, descent, num_members), *descent.weights)
+
+
+def fit_network(
+    key: Array,
+    apply_fn: ApplyFn,
+    params: Any,
+    x: Any,
+    y: ArrayLike,
+    *,
+    likelihood: Likelihood,
+    prior_precision: float = 0.1,
+    training: Training | None = None,
+    validation: Validation = None,
+) -> Ensemble:
+    """Train one network from `params`, as a baseline or to pass its `params(0)` to `fit_laplace`.
+
+    Its predictions have no epistemic part. Other arguments are as for `fit_ensemble`.
+    """
+    problem, points, data = prepare(apply_fn, [params], x, y, likelihood, prior_precision)
+    descent = find_modes(key, problem, points, data, training, validation)
+    return Ensemble(*shared_fields(problem, descent, 1), *descent.weights)

@@ -1,0 +1,95 @@
+"""What the methods that sample whole networks share: how they predict and are saved."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxprob._arrays import Floats
+from jaxprob._record import Record, static
+from jaxprob.deep._likelihoods import Likelihood, as_logits, as_normal
+from jaxprob.deep._network import ApplyFn, Network, check_inputs, flatten
+from jaxprob.deep._problem import NOISE_UNIT, Point, Problem
+from jaxprob.deep.predictions import Prediction, checked, from_regressions, mix_logits
+from jaxprob.deep.training import Descent
+
+
+class Attached(Record):
+    """A fit that holds the caller's function, which no file can.
+
+    Attributes:
+        network: The function and the layout of its pytree, or None once detached.
+        sizes: The size of each weight array, to recognise the network by.
+    """
+
+    network: Network | None
+    sizes: tuple[int, ...] = static()
+
+    def detach(self) -> Self:
+        """A copy without the function, which `jaxprob.storage` can save."""
+        return self.replace(network=None)
+
+    def attach(self, apply_fn: ApplyFn, params: Any) -> Self:
+        """Undo `detach`. `params` is any instance of the network; its weights are not used."""
+        network, _ = flatten(apply_fn, params)
+        if tuple(network.sizes) != self.sizes:
+            raise ValueError(f"need weight arrays of sizes {self.sizes}; got {network.sizes}")
+        return self.replace(network=network)
+
+    @property
+    def _network(self) -> Network:
+        if self.network is None:
+            raise ValueError("this fit is detached; call .attach(apply_fn, params) first")
+        return self.network
+
+
+class Posterior(Attached):
+    """A distribution over networks.
+
+    Attributes:
+        likelihood: What the network's output means.
+        num_samples: How many networks a prediction mixes.
+        losses: The mean training loss in each round, in nats a row.
+        converged: Whether validation loss had stopped improving, or the training loss fell by under
+            0.05 nats in the last fifth of the steps. It says nothing of how a chain has mixed.
+    """
+
+    likelihood: Likelihood = static()
+    num_samples: int = static()
+    losses: Floats
+    converged: bool
+
+    def predict(self, x: Any) -> Prediction:
+        """The predictive distribution of each row. A row gets the same one in any batch."""
+        prediction: Prediction = _predict(self, check_inputs(x)[0])
+        return checked(prediction)
+
+    def params(self, index: int) -> Any:
+        """One of the `num_samples` networks, as the caller's pytree."""
+        if not 0 <= index < self.num_samples:
+            raise IndexError(f"index must be from 0 to {self.num_samples - 1}; got {index}")
+        return self._network.params(self._draw(jnp.asarray(index)).weights)
+
+    def _draw(self, index: Array) -> Point:
+        raise NotImplementedError
+
+    def _outputs(self, index: Array, x: Any) -> tuple[Array, Array]:
+        point = self._draw(index)
+        return self._network(point.weights, x), NOISE_UNIT * point.noise
+
+
+def shared_fields(problem: Problem, descent: Descent, num_samples: int) -> tuple[Any, ...]:
+    """The fields of `Posterior`, in order."""
+    network = problem.network
+    fit = descent.losses, descent.converged
+    return network, tuple(network.sizes), problem.likelihood, num_samples, *fit
+
+
+@jax.jit
+def _predict(posterior: Posterior, x: Any) -> Prediction:
+    count = posterior.num_samples
+    if posterior.likelihood == "categorical":
+        return mix_logits(lambda index: as_logits(posterior._outputs(index, x)[0]), count)
+    normals = jax.lax.map(lambda index: as_normal(*posterior._outputs(index, x)), jnp.arange(count))
+    return from_regressions(*normals)

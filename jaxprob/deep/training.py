@@ -1,0 +1,177 @@
+"""The one training loop. It steps several networks at once, and hands them back in rounds."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxprob._arrays import AnyArray, Floats, is_traced
+from jaxprob._progress import progress
+from jaxprob._record import Record, static
+
+_NUM_ROUNDS = 40
+_SETTLED = 0.05  # Nats a row.
+
+
+class Training(Record):
+    """How to train a network.
+
+    Attributes:
+        num_steps: Gradient steps for each network, rounded up to a multiple of 40.
+        batch_size: Rows in each step.
+        learning_rate: Adam's peak rate. It warms up for a twentieth of the steps, then decays.
+        weight_decay: Decoupled decay, as in AdamW, besides the prior.
+        optimizer: Any Optax optimiser, in place of the two fields above.
+        patience: With validation rows, stop once this share of the steps has brought no gain.
+    """
+
+    num_steps: int = 2000
+    batch_size: int = static(default=128)
+    learning_rate: float = 5e-3
+    weight_decay: float = 0.0
+    optimizer: Any = static(default=None)
+    patience: float = 0.25
+
+
+class Batches(NamedTuple):
+    """Rows, and the `(networks, rows)` order in which each network cycles through them."""
+
+    data: Any
+    order: AnyArray
+    size: int
+
+
+class Descent(NamedTuple):
+    """Weights with a leading axis of networks, and each round's mean training loss."""
+
+    weights: Any
+    losses: Floats
+    converged: bool
+
+
+class OptimiserState(NamedTuple):
+    """Weights on their way down."""
+
+    weights: Any
+    moments: Any
+
+
+def host_generator(key: Array) -> np.random.Generator:
+    """A NumPy generator seeded by the key. On CPU, XLA shuffles far more slowly."""
+    if is_traced(key):
+        raise ValueError("training is a host loop around compiled steps: call it outside jit/vmap")
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
+def shuffled(key: Array, num_networks: int, num_rows: int) -> Floats:
+    """A different order of the rows for each network."""
+    rng = host_generator(key)
+    return rng.permuted(np.tile(np.arange(num_rows, dtype=np.int32), (num_networks, 1)), axis=1)
+
+
+def rounds(
+    key: Array, step: Partial, states: Any, batches: Batches, num_rounds: int, length: int
+) -> Iterator[tuple[Any, float]]:
+    """Yield the states and their mean loss after each round of `length` steps.
+
+    `step(key, state, batch, count)` returns one network's next state and its loss.
+    """
+    data, order = jax.device_put((batches.data, batches.order))
+    size = min(batches.size, order.shape[1])
+    for index in progress(range(num_rounds), "Training"):
+        states, loss = _round(key, step, states, data, order, index * length, length, size)
+        if not np.isfinite(mean := float(loss)):
+            raise FloatingPointError(
+                f"the loss became {mean} by step {(index + 1) * length}; "
+                "scale x and y to about unit size, or lower the learning rate or step size"
+            )
+        yield states, mean
+
+
+@jax.jit(static_argnames="size")
+def _round(
+    key: Array,
+    step: Partial,
+    states: Any,
+    data: Any,
+    order: Array,
+    first: int,
+    length: int,
+    size: int,
+) -> tuple[Any, Array]:
+    num_networks, num_rows = order.shape
+
+    def advance(count: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
+        states, total = carry
+        rows = order[:, (count * size + jnp.arange(size)) % num_rows]
+        batch = jax.tree.map(lambda column: column[rows], data)
+        keys = jax.random.split(jax.random.fold_in(key, count), num_networks)
+        states, losses = jax.vmap(step, (0, 0, 0, None))(keys, states, batch, count)
+        return states, total + losses.mean() / length
+
+    result: tuple[Any, Array] = jax.lax.fori_loop(first, first + length, advance, (states, 0.0))
+    return result
+
+
+def descend(
+    key: Array,
+    loss: Partial,
+    weights: Any,
+    batches: Batches,
+    training: Training,
+    score: Callable[[Any], Any] | None = None,
+) -> Descent:
+    """Minimise `loss(weights, batch, key, progress)`, in nats a row, for each network.
+
+    With a `score` of all the networks on held-out rows, keep the round where it was lowest.
+    """
+    if min(training.num_steps, training.batch_size) < 1 or not training.learning_rate > 0:
+        raise ValueError(f"num_steps, batch_size and learning_rate must be positive: {training}")
+    length = -(-training.num_steps // _NUM_ROUNDS)
+    step = Partial(descent_step, loss, Partial(_annealed, training))
+    states = start_descent(Partial(_annealed, training), weights)
+    best_score, stale, losses = np.inf, 0, []
+    for states, value in rounds(key, step, states, batches, _NUM_ROUNDS, length):  # noqa: B020
+        losses.append(value)
+        latest = -len(losses) if score is None else float(score(states.weights))
+        if latest < best_score:
+            best_score, stale, weights = latest, 0, states.weights
+        elif (stale := stale + 1) >= training.patience * _NUM_ROUNDS:
+            return Descent(weights, np.array(losses), True)
+    earlier, last = np.reshape(losses, (5, -1)).mean(axis=1)[-2:]
+    return Descent(weights, np.array(losses), bool(earlier - last < _SETTLED or stale > 0))
+
+
+@jax.jit
+def start_descent(make_optimiser: Partial, weights: Any) -> OptimiserState:
+    """The first state of each network. `make_optimiser()` gives an optimiser and its step count."""
+    return OptimiserState(weights, jax.vmap(make_optimiser()[0].init)(weights))
+
+
+def descent_step(
+    loss: Partial,
+    make_optimiser: Partial,
+    key: Array,
+    state: OptimiserState,
+    batch: Any,
+    count: Array,
+) -> tuple[OptimiserState, Array]:
+    """One step of an Optax optimiser, which is built here so that new rates compile nothing."""
+    optimiser, num_steps = make_optimiser()
+    value, grads = jax.value_and_grad(loss)(state.weights, batch, key, count / num_steps)
+    updates, moments = optimiser.update(grads, state.moments, state.weights)
+    return OptimiserState(optax.apply_updates(state.weights, updates), moments), value
+
+
+def _annealed(training: Training) -> tuple[Any, int]:
+    def rate(count: Array) -> Array:
+        done = (count + 1) / training.num_steps
+        return training.learning_rate * jnp.clip(jnp.minimum(20 * done, (1 - done) / 0.95), 0)
+
+    adam = optax.adamw(rate, b2=0.95, weight_decay=training.weight_decay)
+    return training.optimizer or adam, training.num_steps

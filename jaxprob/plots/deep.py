@@ -1,0 +1,122 @@
+"""Plots of a network's uncertainty. Call one again on the same Axes to compare models."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy.stats import binom, norm
+
+from jaxprob._arrays import ArrayLike, as_floats
+from jaxprob.deep import (
+    ClassReport,
+    ConfidenceReport,
+    Deferral,
+    Detection,
+    RegressionPrediction,
+    RegressionReport,
+    RiskCoverage,
+)
+from jaxprob.plots._style import BLUE, GREY, ORANGE, styled
+from jaxprob.plots.calibration import reliability_diagram
+
+
+def uncertainty_bands(
+    x: ArrayLike, prediction: RegressionPrediction, *, ax: Axes | None = None, level: float = 0.9
+) -> Axes:
+    """Draw the mean against one input, in a band for the function and one for a new observation."""
+    position = np.ravel(as_floats(x, "x"))
+    if position.shape != prediction.mean.shape:
+        raise ValueError(f"x must have one value for each of {len(prediction.mean)} rows")
+    order = np.argsort(position)
+    parts = position, prediction.mean, prediction.epistemic, *prediction.interval(level)
+    position, mean, epistemic, low, high = (np.asarray(part)[order] for part in parts)
+    reach, share = norm.ppf((1 + level) / 2) * np.sqrt(epistemic), f"{level * 100:g}%"
+    ax = styled(ax)
+    ax.plot(position, mean, color=BLUE, label="mean")
+    ax.fill_between(
+        position, low, high, color=ORANGE, alpha=0.25, lw=0, label=f"new observation, {share}"
+    )
+    ax.fill_between(
+        position,
+        mean - reach,
+        mean + reach,
+        color=BLUE,
+        alpha=0.3,
+        lw=0,
+        label=f"epistemic part, {share}",
+    )
+    return _finish(ax, "Input", "Target", "best")
+
+
+def calibration_curve(
+    report: ClassReport | RegressionReport | ConfidenceReport,
+    *,
+    ax: Axes | None = None,
+    label: str | None = None,
+) -> Axes:
+    """Draw what was promised against what happened: accuracy, or the coverage of intervals."""
+    if not isinstance(report, RegressionReport):
+        ax = reliability_diagram(report.curve, ax=ax, label=label)
+        if isinstance(report, ConfidenceReport):
+            ax.set(xlabel="Confidence in the answer", ylabel="Measured accuracy, with 95% interval")
+        return ax
+    ax = styled(ax)
+    if not ax.has_data():
+        levels, count = np.linspace(0, 1, 101), int(report.num_rows)
+        band = np.divide(binom.interval(0.95, count, levels), count)
+        ax.fill_between(
+            levels, *band, color=GREY, alpha=0.2, lw=0, label="calibrated, 95% of the time"
+        )
+    summary = _named(label, f"mean gap {report.calibration_error:.3f}")
+    ax.plot(report.levels, report.coverage, "o-", markersize=3.5, label=summary)
+    return _finish(ax, "Level of the interval", "Share of targets inside", "upper left")
+
+
+def roc_curve(detection: Detection, *, ax: Axes | None = None, label: str | None = None) -> Axes:
+    """Draw an out-of-distribution ROC curve, with a dot where it reaches the chosen recall."""
+    ax = styled(ax)
+    if not ax.has_data():
+        ax.plot([0, 1], [0, 1], "--", color=GREY, linewidth=0.9)
+    false_rate = detection.false_positive_rate
+    summary = (
+        f"AUROC {detection.auroc:.3f}, {false_rate:.0%} flagged at {detection.recall:.0%} recall"
+    )
+    (line,) = ax.plot(
+        detection.false_positive_rates, detection.recalls, label=_named(label, summary)
+    )
+    ax.plot(false_rate, detection.recall, "o", color=line.get_color(), markersize=5)
+    return _finish(
+        ax, "Share of familiar rows flagged", "Share of unfamiliar rows flagged", "lower right"
+    )
+
+
+def risk_coverage_curve(
+    curve: RiskCoverage,
+    *,
+    ax: Axes | None = None,
+    label: str | None = None,
+    deferral: Deferral | None = None,
+) -> Axes:
+    """Draw risk against the share of rows answered, the best possible, and a deferral rule."""
+    ax = styled(ax)
+    (line,) = ax.plot(curve.coverage, curve.risk, label=_named(label, f"area {curve.area:.3g}"))
+    colour, first = line.get_color(), len(ax.lines) == 1
+    ax.plot(
+        curve.coverage, curve.best_risk, ":", color=colour, label="perfect order" if first else None
+    )
+    if deferral is not None:
+        ax.axhline(deferral.target_error, color=GREY, linestyle="--", linewidth=0.9)
+        summary = (
+            f"answers {deferral.coverage:.0%} for a target of {deferral.target_error * 100:g}%"
+        )
+        ax.plot(deferral.coverage, deferral.error, "o", color=colour, label=summary)
+    return _finish(ax, "Share of rows answered", "Mean loss on those rows", "upper left")
+
+
+def _named(label: str | None, summary: str) -> str:
+    # A dollar sign would start mathtext, and the legend drops labels that begin with "_".
+    return "\N{ZERO WIDTH SPACE}" + label.replace("$", r"\$") + ": " + summary if label else summary
+
+
+def _finish(ax: Axes, xlabel: str, ylabel: str, corner: str) -> Axes:
+    ax.set(xlabel=xlabel, ylabel=ylabel)
+    ax.legend(loc=corner, fontsize="small", edgecolor="none")
+    return ax
