@@ -1,5 +1,6 @@
 """The `jaxprob` command. Commands import JAX and the rest when they run, so that help is quick."""
 
+import io
 import os
 import sys
 from contextlib import suppress
@@ -25,6 +26,8 @@ app.add_typer(fleet.app, name="fleet")
 def main() -> None:
     """Run the command line, turning bad input into one message and a non-zero exit."""
     _cache_compiled_code()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Not every terminal can show every asset's name.
     try:
         app()
     except (ValueError, OSError) as error:

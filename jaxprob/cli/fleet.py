@@ -64,13 +64,13 @@ def run(folder: Folder, out: OutFolder, config: Config = None, seed: Seed = 0) -
     """Fit, check, backtest and plan: writes plan.csv, report.html and model.npz."""
     review = jaxprob.fleet.run(_load(folder, config), seed=seed)
     _publish(review, out)
-    review.model.save(out / "model.npz")
+    review.model.save(out)
 
 
 @app.command()
 def fit(
     folder: Folder,
-    out: Annotated[Path, Option(metavar="MODEL", dir_okay=False, help="The file to write.")],
+    out: Annotated[Path, Option(metavar="MODEL", help="The file to write.")],
     until: AsOf = None,
     config: Config = None,
     seed: Seed = 0,

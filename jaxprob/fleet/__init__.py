@@ -2,6 +2,7 @@
 
 from jaxprob.fleet.backtesting import Backtest, backtest
 from jaxprob.fleet.data import FleetData
+from jaxprob.fleet.health_fit import compare_levels
 from jaxprob.fleet.loading import load
 from jaxprob.fleet.loading.starter import starting_config
 from jaxprob.fleet.model import FleetModel, UntrustedFitError, fit, load_model
@@ -23,6 +24,7 @@ __all__ = [
     "Tuning",
     "UntrustedFitError",
     "backtest",
+    "compare_levels",
     "effects",
     "fit",
     "load",

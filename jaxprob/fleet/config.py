@@ -175,5 +175,7 @@ def _with_time_scale(settings: dict[str, Any]) -> dict[str, Any]:
                 f"{key} and horizon must both have a unit, as in '7d', or both lack one"
             )
     whole_units = length / (DAY if calendar else 1)
-    periods = whole_units if whole_units in range(1, 61) else 24
+    divisors = [count for count in range(12, 61) if whole_units % count == 0]
+    nearest = min(divisors, key=lambda count: abs(count - 24), default=24)
+    periods = whole_units if whole_units in range(1, 61) else nearest
     return {"period": length / periods} | settings | {"horizon": horizon, "calendar": calendar}

@@ -1,18 +1,24 @@
 """Learn to clean a fleet's readings and to filter its health."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxprob._arrays import Floats
+from jaxprob.fleet import health_posterior, risk
 from jaxprob.fleet.cleaning import PeriodRules
 from jaxprob.fleet.cleaning_fit import fit_period_rules, fit_row_rules
 from jaxprob.fleet.data import FleetData
 from jaxprob.fleet.health import HealthModel
 from jaxprob.fleet.timeline import Timeline, build_timeline
 from jaxprob.statespace import wear
+from jaxprob.tables import InputError
+
+if TYPE_CHECKING:
+    from jaxprob.inference import Comparison
 
 
 class Evidence(NamedTuple):
@@ -48,20 +54,48 @@ def gather_evidence(data: FleetData, until: float) -> Evidence:
     return Evidence(HealthModel(row_rules, rules, index, *_blind()), timeline, lives, values)
 
 
-def fit_health(data: FleetData, until: float) -> tuple[HealthModel, Timeline]:
-    """Fit the chain, and choose the filter that forecasts the failures on record best."""
+def fit_health(
+    data: FleetData, until: float, seed: int
+) -> tuple[HealthModel, Timeline, tuple[str, ...]]:
+    """Fit the chain, and choose the filter that forecasts the failures on record best.
+
+    Also return the timeline, and any reasons not to trust a sampler's draws.
+    """
     config, (model, timeline, lives, index) = data.config, gather_evidence(data, until)
     if index is None:
-        return model, timeline
-    lanes, start = (
-        wear.pack(index, lives),
-        wear.first_guess(index[..., 0], lives, config.model.levels),
-    )
-    chain = wear.fit_em(start, lanes).parameters.chain()
-    continuous = config.model.health == "kalman"
-    candidates = wear.trend_filters(chain) if continuous else wear.discrete_filters()
+        return model, timeline, ()
+    lanes, method, problems = wear.pack(index, lives), config.model, tuple[str, ...]()
+    if method.health_inference == "em":
+        guess = wear.first_guess(index[..., 0], lives, method.levels)
+        chain = wear.fit_em(guess, lanes).parameters.chain()
+    else:
+        arguments = health_posterior.inputs(index, lives, method.levels)
+        fitted = health_posterior.sample(arguments, method.health_inference, method.draws, seed)
+        chain = health_posterior.posterior_mean(arguments[0], fitted).chain()
+        problems = risk.problems(fitted)
+    candidates = wear.trend_filters(chain) if method.health == "kalman" else wear.discrete_filters()
     best = wear.best_forecaster(chain, candidates, lanes, config.horizon_periods)
-    return model.replace(chain=chain, filter=best), timeline
+    return model.replace(chain=chain, filter=best), timeline, problems
+
+
+def compare_levels(data: FleetData, levels: Sequence[int], *, seed: int = 0) -> "Comparison":
+    """Compare health chains with these numbers of levels by PSIS-LOO, leaving out whole assets.
+
+    They are fitted by NUTS, or by SVI if `health_inference` says so.
+    """
+    from jaxprob import inference
+
+    method, (_, _, lives, index) = data.config.model, gather_evidence(data, data.moment(None))
+    if index is None:
+        raise InputError("the sensors give no clear warning of failure, so there is no chain")
+    sampler: Any = "svi" if method.health_inference == "svi" else "nuts"
+    arguments = {f"{n} levels": health_posterior.inputs(index, lives, n) for n in levels}
+    return inference.compare(
+        {
+            name: health_posterior.sample(a, sampler, method.draws, seed)
+            for name, a in arguments.items()
+        }
+    )
 
 
 def _blind() -> tuple[wear.WearChain, wear.Filter]:

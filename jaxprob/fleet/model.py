@@ -71,8 +71,8 @@ class FleetModel(Record):
                 )
 
     def save(self, path: PathLike) -> None:
-        """Write one file, atomically. `fleet.load_model` reads it."""
-        storage.save(path, self)
+        """Write one file, atomically: `path`, or model.npz if that is a folder."""
+        storage.save(_model_file(path), self)
 
     def __repr__(self) -> str:
         seen = "Sensors warn of wear." if self.health.index else "Sensors give no clear warning."
@@ -100,9 +100,7 @@ def fit(data: FleetData, until: Time | None = None, seed: int = 0) -> FleetModel
 
 def study(data: FleetData, until: float, seed: int) -> Study:
     """`fit`, keeping its working."""
-    from jaxprob import inference
-
-    health, timeline = fit_health(data, until)
+    health, timeline, problems = fit_health(data, until, seed)
     if not timeline.lives().watched.any():
         raise InputError(f"there is no history before {data.config.clock.say(until)} to fit")
     trace = health.trace(timeline)
@@ -116,18 +114,22 @@ def study(data: FleetData, until: float, seed: int) -> Study:
         risk=risk.summarise(rows, posterior, seed),
         failures=int(rows.failures.sum()),
         sensor_ranges=np.quantile(summary[len(summary) // 20 :], [0, 1], axis=0),
-        problems=inference.diagnose(posterior).problems,
+        problems=problems + risk.problems(posterior),
     )
     return Study(model, timeline, trace, rows, posterior)
 
 
 def load_model(path: PathLike) -> FleetModel:
     """Read what `FleetModel.save` wrote."""
-    if not Path(path).is_file():
+    if not (path := _model_file(path)).is_file():
         raise InputError(f"{path}: no such model file; `jaxprob fleet fit` writes one")
     if not isinstance(model := storage.load(path), FleetModel):
         raise InputError(f"{path} does not hold a fleet model")
     return model
+
+
+def _model_file(path: PathLike) -> Path:
+    return Path(path, "model.npz") if Path(path).is_dir() else Path(path)
 
 
 def _settings(config: Config) -> dict[str, Any]:

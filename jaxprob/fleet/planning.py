@@ -81,7 +81,7 @@ class Planner:
             life_mean=np.asarray(ahead.life_mean, float) * unit,
             life_low=np.asarray(ahead.life_low, float) * unit,
             life_high=np.asarray(ahead.life_high, float) * unit,
-            expected_saving=(by_state * probs.T).sum(1),
+            expected_saving=(by_state * probs.T).sum(1, dtype=float),
             p_wear=np.asarray(ahead.p_wear, float),
             p_model=np.asarray(ahead.p_fail, float),
             **extra,

@@ -45,7 +45,7 @@ class Recent(Record):
 
 @dataclass(frozen=True, repr=False)
 class Review:
-    """What `fleet.run` and `fleet.update` return. `report.fleet_page` turns it into HTML."""
+    """What `fleet.run` and `fleet.update` return. `report.fleet` turns it into a page."""
 
     data: FleetData
     model: FleetModel

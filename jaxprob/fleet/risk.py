@@ -151,9 +151,22 @@ def sample(rows: Rows, config: Config, seed: int, factors: tuple[str, ...] = FAC
             target_accept=accept,
             **options,
         )
-        if method == "svi" or inference.diagnose(fitted).trusted:
+        if method == "svi" or not problems(fitted):
             break
     return fitted
+
+
+def problems(fitted: "DataTree") -> tuple[str, ...]:
+    """Why a fit must not be used.
+
+    An approximation that has settled is used even if its tails are too light, as they always are
+    with thousands of effects: forecasts rest on its centre, and the report gives its Pareto k.
+    """
+    from jaxprob import inference
+
+    attrs = fitted["posterior"].attrs
+    settled = attrs["method"] == "svi" and attrs["converged"]
+    return () if settled else inference.diagnose(fitted).problems
 
 
 def summarise(rows: Rows, fitted: "DataTree", seed: int) -> RiskModel:

@@ -45,7 +45,7 @@ def cost_curve(review: Review, *, ax: Axes | None = None) -> Axes:
     ax, plan = styled(ax), review.plan.filter(down=False)
     chosen = int((plan["action"] == "service").sum())
     savings = plan.filter(plan["action"] != "inspect")["expected_saving"].head(2 * chosen + 6)
-    cost = -np.append(0, savings.cum_sum())
+    cost = -np.cumsum([0, *savings])
     ax.axhline(0, color=GREY, linewidth=0.8)
     ax.plot(cost, "o-", markersize=3.5)
     ax.plot(chosen, cost[chosen], "o", color=RED, markersize=8, label="this plan")

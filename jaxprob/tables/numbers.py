@@ -48,7 +48,7 @@ def numbers(
         cells[name] = _parse(table, text, settled)
         unread = text.is_not_null() & cells[name].is_null()
         if allow_status:
-            status = unread & ~text.str.contains(r"^[-+\u2212<>]?\s*[.,]?\d")
+            status = unread & text.str.contains(r"^\D*$|^(\[-?\d+\])?\W*\p{L}{3}")
             statuses.update(dict(text.filter(status).value_counts(name="").rows()))
             unread &= ~status
         table.reject(unread, text, "is not a number")

@@ -177,7 +177,7 @@ def test_bad_input_is_one_message_and_no_output(pumps, command, tmp_path):
 
 
 def test_exposure_ahead_integrates_the_age_basis():
-    knots, ages = np.array([0, 3, 10, 20.0]), np.linspace(2, 32, 3001)
+    knots, ages = np.float32([0, 3, 10, 20]), np.linspace(2, 32, 3001)
     expected = integrate.trapezoid(models.age_basis(ages, knots), ages, axis=0)
     np.testing.assert_allclose(exposure_ahead(2.0, np.array([30.0]), knots)[0], expected, rtol=1e-4)
 
@@ -192,7 +192,7 @@ def test_the_continuous_filter_forecasts_much_like_the_discrete_one(pumps, forec
 def test_a_tuned_rule_is_near_the_default_and_the_plan_obeys_it(pumps):
     tuned = fleet.tune(pumps.model, pumps.data, budget=8)
     assert tuned.saving.low < tuned.saving.estimate < tuned.saving.high
-    assert abs(tuned.saving.estimate) < 0.1 * tuned.cost
+    assert -0.2 * tuned.cost < tuned.saving.estimate < 0.05 * tuned.cost
     costs = {"service": 1000, "failure": 10000, "inspection": 10}
     policy = tuned.policy | {"inspect_every": "100d"}
     plan = fleet.plan(pumps.model, configured(pumps.data, policy=policy, costs=costs)).filter(

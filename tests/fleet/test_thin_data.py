@@ -14,7 +14,8 @@ def write(folder, assets, events, settings=SETTINGS):
     pl.DataFrame(events, ["asset", "time", "event"], orient="row").write_csv(folder / "events.csv")
 
 
-def test_without_sensors_age_gives_the_risk_and_a_service_only_censors(tmp_path):
+@pytest.mark.parametrize("inference", ["nuts", "svi"])
+def test_without_sensors_age_gives_the_risk_and_a_service_only_censors(tmp_path, inference):
     rng, life, events = np.random.default_rng(0), stats.weibull_min(3, scale=200), []
     for asset in range(80):
         time = 0
@@ -22,7 +23,7 @@ def test_without_sensors_age_gives_the_risk_and_a_service_only_censors(tmp_path)
             lasts, planned = life.rvs(random_state=rng), rng.uniform(100, 400)
             time += min(lasts, planned)
             events.append((asset, time, "failure" if lasts < planned else "service"))
-    write(tmp_path, 80, events)
+    write(tmp_path, 80, events, SETTINGS + f"[model]\ninference = '{inference}'")
     data = fleet.load(tmp_path)
     plan = fleet.plan(fleet.fit(data, until=1500), data, as_of=1500)
     age = plan["age"].to_numpy()

@@ -44,8 +44,9 @@ def test_status_text_is_missing_and_counted_but_a_mistyped_number_is_not():
     read = tables.numbers(table(x=cells), ["x"], allow_status=True)
     assert read.frame["x"].to_list() == [1.5, None, None, None, None]
     assert read.statuses == {"Bad Input": 2, "#DIV/0!": 1}
-    with pytest.raises(tables.InputError, match="'1O' is not a number"):
-        tables.numbers(table(x=["1O"]), ["x"], allow_status=True)
+    for cell in ("1O", "(3.3)", "12 mm/s"):
+        with pytest.raises(tables.InputError, match="is not a number"):
+            tables.numbers(table(x=[cell]), ["x"], allow_status=True)
 
 
 @pytest.mark.parametrize(

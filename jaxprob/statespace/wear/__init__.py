@@ -18,7 +18,7 @@ from jaxprob.statespace.wear.filters import (
 from jaxprob.statespace.wear.index import Index, fit_index
 from jaxprob.statespace.wear.lanes import Lanes, pack
 from jaxprob.statespace.wear.lives import Lives
-from jaxprob.statespace.wear.parameters import Parameters, first_guess
+from jaxprob.statespace.wear.parameters import Parameters, Reading, first_guess
 
 __all__ = [
     "Baseline",
@@ -30,6 +30,7 @@ __all__ = [
     "Lanes",
     "Lives",
     "Parameters",
+    "Reading",
     "TrendFilter",
     "WearChain",
     "best_forecaster",

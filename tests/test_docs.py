@@ -1,0 +1,38 @@
+import re
+import tomllib
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+from jaxprob.fleet.config import read_config
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def samples(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if samples(p, "python")], ids=lambda p: p.name)
+def test_python_samples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(compile("\n".join(samples(page, "python")), page.name, "exec"), {"__name__": "sample"})
+    plt.close("all")
+
+
+def test_links_lead_somewhere():
+    links = [
+        (p, link) for p in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", p.read_text())
+    ]
+    assert [link for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_reference_fleet_toml_is_valid_and_shows_every_setting(tmp_path):
+    (text,) = samples(ROOT / "docs/fleet-data.md", "toml")
+    (tmp_path / "fleet.toml").write_text(text)
+    config, shown = read_config(tmp_path / "fleet.toml"), tomllib.loads(text)
+    assert set(shown) == set(type(config).model_fields) - {"calendar"}
+    for section in ("costs", "crew", "policy", "model"):
+        assert set(shown[section]) == set(type(getattr(config, section)).model_fields)
