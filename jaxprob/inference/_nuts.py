@@ -59,7 +59,7 @@ def _advance(
     kernel, key = nuts.build_kernel(), jax.random.wrap_key_data(seed, impl="threefry2x32")
     zeros = jnp.zeros_like(position)
 
-    @jax.default_matmul_precision(full_precision())
+    @jax.default_matmul_precision(full_precision())  # type: ignore[untyped-decorator]
     def log_density(white: Array) -> Array:
         return problem.log_density(layout, position + metric.colour(white))
 

@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
-from arviz_stats.base import array_stats
+from arviz_stats import base
 from numpy.typing import NDArray
 from scipy.special import log_softmax
+
+array_stats: Any = base.array_stats  # type: ignore[attr-defined]  # Untyped, as is its use.
 
 FEWEST_DRAWS = 30
 _NARROW = 0.25

@@ -34,7 +34,8 @@ def _read(problem: Problem, layout: Layout, positions: Array) -> Reading:
             summed(terms.values()) + volume,
         )
 
-    return jax.lax.map(one, positions)
+    readings: Reading = jax.lax.map(one, positions)
+    return readings
 
 
 class Reader:

@@ -102,7 +102,7 @@ def _search(
         root = jnp.tril(shape, -1) / np.sqrt(size) + jnp.diag(jnp.exp(shape.diagonal()))
         return Normal(plan.reach * shift, root)
 
-    @jax.default_matmul_precision(full_precision())
+    @jax.default_matmul_precision(full_precision())  # type: ignore[untyped-decorator]
     def loss(params: tuple[Array, Array], key: Array, row: Array) -> Array:
         """A stand-in for minus the ELBO, with the same gradient."""
         q, white = normal(params), jax.random.normal(key, (size,))
@@ -113,7 +113,7 @@ def _search(
         draws, held = q.colour(jnp.stack([white, -white])), jax.lax.stop_gradient(q)
         points = last.colour(draws)
         slopes = jax.lax.map(jax.grad(density), jax.lax.stop_gradient(points))
-        return -((slopes * points).sum() + 0.5 * (held.whiten(draws) ** 2).sum())
+        return -jnp.sum(slopes * points + 0.5 * held.whiten(draws) ** 2)
 
     def step(index: Array, carry: Any) -> Any:
         params, state, total, usable, row = carry

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from arviz_stats.base import array_stats
 from numpy.typing import NDArray
 from scipy.special import chdtri
 from xarray import DataTree
@@ -11,6 +10,7 @@ from xarray import DataTree
 from jaxprob._record import Record
 from jaxprob.inference import _psis
 from jaxprob.inference._nuts import MAX_DEPTH
+from jaxprob.inference._psis import array_stats
 
 MAX_RHAT = 1.01
 MIN_ESS = 400

@@ -32,7 +32,7 @@ def fit(
     num_warmup: int = 300,
     num_samples: int = 1000,
     target_accept: float = 0.9,
-    max_steps: int = 30_000,
+    max_steps: int = 50_000,
     batch_size: int | None = None,
     init: Mapping[str, ArrayLike] | None = None,
     coords: Coords | None = None,
@@ -122,11 +122,11 @@ def fit(
 
 
 def _in_this_context() -> Callable[..., Any]:
-    """A caller for other threads, which do not inherit JAX's precision. It waits for its result."""
+    """A caller for other threads, which do not inherit JAX's precision. It fetches its result."""
     precise = jax.config.jax_enable_x64
 
     def call(function: Callable[..., Any], *args: Any) -> Any:
         with jax.enable_x64(precise):
-            return jax.block_until_ready(function(*args))
+            return jax.device_get(function(*args))
 
     return call

@@ -179,20 +179,22 @@ def _predict(
             log_prob = jax.ops.segment_sum(log_prob.ravel(), codes.ravel(), count)
         return Prediction(mean, variance, None if mean is None else jnp.zeros_like(mean), log_prob)
 
-    def absorb(so_far: Prediction, now: tuple[Array, Sites]) -> tuple[Prediction, None]:
-        share, new = 1 / now[0], one(now[1])
-        if so_far.mean is not None and new.mean is not None:
+    def absorb(so_far: Any, now: tuple[Array, Sites]) -> tuple[Any, None]:
+        share = 1 / now[0]
+        new: Any = one(now[1])
+        if new.mean is not None:
             change = new.mean - so_far.mean
             so_far = so_far.replace(
                 mean=so_far.mean + share * change,
                 aleatoric=(1 - share) * so_far.aleatoric + share * new.aleatoric,
                 epistemic=(1 - share) * (so_far.epistemic + share * change**2),
             )
-        if so_far.log_prob is not None and new.log_prob is not None:
+        if new.log_prob is not None:
             old, fresh = so_far.log_prob + jnp.log1p(-share), new.log_prob + jnp.log(share)
             so_far = so_far.replace(log_prob=jnp.logaddexp(old, fresh))
         return so_far, None
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(one, jax.tree.map(lambda x: x[0], draws)))
     turns = jnp.arange(1.0, len(next(iter(draws.values()))) + 1)
-    return jax.lax.scan(absorb, zeros, (turns, draws))[0]
+    prediction: Prediction = jax.lax.scan(absorb, zeros, (turns, draws))[0]
+    return prediction

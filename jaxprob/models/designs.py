@@ -78,7 +78,7 @@ def design(
         raise ValueError(f"the columns must have one length, above 0; got {lengths}")
     for name, column in numbers.items():
         require_finite(column, name)
-    if like is not None and (set(like.names), like.levels.keys()) != (set(numbers), factors.keys()):
+    if like is not None and ({*like.names}, {*like.levels}) != ({*numbers}, {*factors}):
         wanted = f"covariates {list(like.names)} and groups {list(like.levels)}"
         raise ValueError(f"expected {wanted}; got {list(numbers)} and {list(factors)}")
     names = tuple(numbers) if like is None else like.names

@@ -43,7 +43,8 @@ class SurvivalCurve(Record):
 
     def predict(self, ages: ArrayLike) -> NDArray[Any]:
         """The curve at `ages`. Past the last failure it stays level, where a model's would fall."""
-        return np.append(1, self.survival)[np.searchsorted(self.times, np.asarray(ages), "right")]
+        passed = np.searchsorted(self.times, np.asarray(ages), "right")
+        return np.asarray(np.append(1, self.survival)[passed])
 
 
 def spells(
@@ -69,7 +70,7 @@ def spells(
         like: The training spells, when these are new.
     """
     begin, end, event = checked_times(stop, failed, start)
-    rows = design(covariates, groups, like=like and like.design, rows=len(end))
+    rows = design(covariates, groups, like=like.design if like else None, rows=len(end))
     if like is not None:
         return like.replace(start=begin, stop=end, length=end - begin, failed=event, design=rows)
     if num_knots < 2:

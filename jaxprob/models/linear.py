@@ -158,8 +158,10 @@ def fit_linear_regression(
         ok &= value is None or require(value > 0, f"{name} must be positive")
     # Centred here, before JAX rounds float64 data to float32.
     x_centre, y_centre = (a.mean(0) * intercept for a in (rows, targets))
-    parts = _posterior(rows - x_centre, targets - y_centre, noise_std, prior_std, intercept)
-    return nan_unless(ok, LinearFit(*parts[:2], x_centre, y_centre, *parts[2:]))
+    weights, root, *spreads = _posterior(
+        rows - x_centre, targets - y_centre, noise_std, prior_std, intercept
+    )
+    return nan_unless(ok, LinearFit(weights, root, x_centre, y_centre, *spreads))
 
 
 def _features(x: ArrayLike) -> AnyArray:
@@ -168,11 +170,11 @@ def _features(x: ArrayLike) -> AnyArray:
 
 
 @jax.jit
-@jax.default_matmul_precision("highest")
+@jax.default_matmul_precision("highest")  # type: ignore[untyped-decorator]
 def _posterior(
     x: Array, y: Array, noise_std: Array | None, prior_std: Array | None, intercept: Array
 ) -> tuple[Array, ...]:
-    (rows, features), tiny = x.shape, jnp.finfo(x.dtype).eps
+    (rows, features), tiny = x.shape, np.finfo(x.dtype).eps
     lengths = jnp.linalg.norm(x, axis=0) if prior_std is None else jnp.ones_like(x[0])
     lengths = jnp.where(lengths > 0, lengths, 1)
     # With y as a last column, the triangle also holds the residual, free of cancellation.
@@ -181,7 +183,7 @@ def _posterior(
     left, singular, axes = jnp.linalg.svd(triangle[:-1, :-1])
     singular = jnp.where(singular > 30 * tiny * singular[0], singular, 0)
     along, count = triangle[:-1, -1] @ left, (rows - intercept).astype(x.dtype)
-    residual = triangle[-1, -1] ** 2 + tiny**2 * jnp.sum(y**2) + jnp.finfo(x.dtype).tiny
+    residual = triangle[-1, -1] ** 2 + tiny**2 * jnp.sum(y**2) + np.finfo(x.dtype).tiny
 
     # Each candidate is a weight's prior variance over the noise's.
     ratios = jnp.logspace(-1, 14, 151, dtype=x.dtype) / features
@@ -204,7 +206,7 @@ def _posterior(
 
 
 @jax.jit
-@jax.default_matmul_precision("highest")
+@jax.default_matmul_precision("highest")  # type: ignore[untyped-decorator]
 def _predict(fitted: LinearFit, centred: Array) -> tuple[Array, Array, Array]:
     doubt = fitted.centre_variance + ((centred @ fitted.root) ** 2).sum(1)
     return centred @ fitted.weights, jnp.full_like(doubt, fitted.noise_variance), doubt

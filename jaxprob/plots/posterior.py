@@ -43,12 +43,10 @@ def predictive_check(check: PredictiveCheck, statistic: str, *, ax: Axes | None 
     ax, values = styled(ax), check.simulated[statistic]
     if len(values := values[np.isfinite(values)]):
         low, high = np.quantile(values, [0.005, 0.995])
-        whole = high - low < 40 and (values == values.round()).all()
-        edges = (
-            np.arange(round(low), round(high) + 2) - 0.5
-            if whole
-            else np.histogram_bin_edges(values, 30, (low, high))
-        )
+        edges = np.histogram_bin_edges(values, 30, (low, high))
+        if 0 <= high - low < 1e6 and (values == values.round()).all():  # Equal shares of integers.
+            width = (high - low) // 30 + 1
+            edges = np.arange(np.floor(low), high + width + 1, width) - 0.5
         ax.hist(values, edges.tolist(), color=BLUE, alpha=0.6, label="simulated")
     colour = RED if statistic in check.misfits else "black"
     ax.axvline(check.observed[statistic], color=colour, label="observed")

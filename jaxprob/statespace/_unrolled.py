@@ -28,6 +28,12 @@ def largest(x: Array) -> Array:
     return _fold(jnp.maximum, jnp.max, x)
 
 
+def barrier[T](value: T) -> T:
+    """Have `value` computed once. XLA may otherwise repeat the work inside each of its uses."""
+    kept: T = jax.lax.optimization_barrier(value)  # type: ignore[no-untyped-call]
+    return kept
+
+
 def sweep(body: Callable[[Any, Any], Any], carry: Any, xs: Any, reverse: bool = False) -> Any:
     """`lax.scan`, written out where it is short."""
     length = len(jax.tree.leaves(xs)[0])

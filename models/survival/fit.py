@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxprob import inference, models
-from jaxprob.report.comparison import compare_models
+from jaxprob.report import compare_models
 
 config = tomllib.loads(Path(__file__).with_name("model.toml").read_text())
 truth, count, rng = config["truth"], config["data"]["patients"], np.random.default_rng(0)

@@ -5,7 +5,7 @@ import numpy as np
 from scipy import stats
 
 from jaxprob import inference
-from jaxprob.report.comparison import compare_models
+from jaxprob.report import compare_models
 
 
 def test_the_page_is_self_contained_and_keeps_names_as_text(tmp_path):

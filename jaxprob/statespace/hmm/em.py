@@ -224,7 +224,8 @@ def _climb(
 
     def turn(models: tuple[FittedHMM, FittedHMM]) -> tuple[FittedHMM, FittedHMM]:
         last, model = models
-        chain, emission = build_chain(model.initial, model.transition, structure), model.emission
+        chain = build_chain(model.initial, model.transition, structure)
+        emission: Any = model.emission
         expected = passes.expect(chain, emission.log_prob, emission.statistics, *data, num_states)
         scored = model.replace(
             occupancy=expected.starts + expected.moves.sum(0),

@@ -149,7 +149,7 @@ class FullGaussian(Record):
         """Readings `(..., features)` for `states` `(...)`."""
         roots = jnp.linalg.cholesky(self.covariances)[states]
         white = jax.random.normal(key, roots.shape[:-1], roots.dtype)
-        return self.means[states] + (roots * white[..., None, :]).sum(-1)
+        return self.means[states] + jnp.sum(roots * white[..., None, :], axis=-1)
 
     def _complete(self, readings: Array) -> tuple[Array, Array, Array]:
         """The log likelihood, and the mean and covariance of the errors given those present."""

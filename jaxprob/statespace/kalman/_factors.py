@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob.statespace._unrolled import sweep, total
+from jaxprob.statespace._unrolled import barrier, sweep, total
 
 
 class Factors(NamedTuple):
@@ -106,7 +106,7 @@ def observe(factors: Factors, row: Array, noise: Array) -> tuple[Factors, Array,
             weight * jnp.where(after == 0, 1, before / nonzero(after)),
         )
         carry = shared + vector * (loading * weight), after
-        return jax.lax.optimization_barrier((carry, kept))
+        return barrier((carry, kept))
 
     start = jnp.zeros_like(factors.vectors[0]), widen(noise, factors.weights.shape[-1])
     (shared, variance), posterior = sweep(absorb, start, factors)

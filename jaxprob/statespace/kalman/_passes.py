@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob.statespace._unrolled import sweep, total
+from jaxprob.statespace._unrolled import barrier, sweep, total
 from jaxprob.statespace.kalman import _factors
 from jaxprob.statespace.kalman._factors import Factors, factorise, times, triangularise, widen
 from jaxprob.statespace.kalman.model import LinearGaussian
@@ -62,10 +62,7 @@ def advance(system: System, belief: Belief, now: Data) -> tuple[Belief, Array]:
         surprise = jnp.log(2 * math.pi * variance) + error**2 / variance
         return Belief(belief.mean + gain * error, factors), jnp.where(seen, -0.5 * surprise, 0)
 
-    # Without barriers, XLA repeats each stage inside every later one: five times slower.
-    belief, terms = sweep(
-        absorb, *jax.lax.optimization_barrier((belief, _independent(system, now)))
-    )
+    belief, terms = sweep(absorb, *barrier((belief, _independent(system, now))))
     return belief, total(terms)
 
 

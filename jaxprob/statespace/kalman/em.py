@@ -91,7 +91,7 @@ def _scales(observations: ArrayLike) -> tuple[float, float, float]:
 
 
 @partial(jax.jit, static_argnames="learn")
-@jax.default_matmul_precision("highest")
+@jax.default_matmul_precision("highest")  # type: ignore[untyped-decorator]
 def _fit(
     inputs: Inputs, learn: tuple[str, ...], em_iters: int, max_iters: int, tol: float
 ) -> FittedKalman:

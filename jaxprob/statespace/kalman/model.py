@@ -90,7 +90,7 @@ def checked(model: LinearGaussian) -> LinearGaussian:
     fields = {name: as_floats(value, name) for name, value in vars(model).items()}
     features, states = as_floats(model.emission, "emission", ndim=2).shape
     square, line = (states, states), (states,)
-    shapes = {
+    shapes: dict[str, list[tuple[int, ...]]] = {
         "initial_mean": [line],
         "initial_cov": [square, line],
         "transition": [square],
@@ -130,7 +130,7 @@ def sample(
 
 
 @jax.jit
-@jax.default_matmul_precision("highest")
+@jax.default_matmul_precision("highest")  # type: ignore[untyped-decorator]
 def _sample(key: Array, model: LinearGaussian, resets: Array) -> tuple[Array, Array]:
     resets = jnp.moveaxis(resets, -1, 0).at[0].set(True)
 
