@@ -74,7 +74,8 @@ def minimize[T](
         # Until the slope has eased the step was too short: go on further along the same line.
         steep = jnp.sum(free_grad * move) < -0.9 * jnp.abs(promised)
         stretch = steep & (tries == 0)
-        newton = jnp.where(pinned, 0, _direction(free_grad, *history))
+        with jax.default_matmul_precision("highest"):
+            newton = jnp.where(pinned, 0, _direction(free_grad, *history))
         onward = jnp.where(stretch, 3 * move, newton)
         # The minimum of the parabola through both values and the first slope.
         shrink = jnp.fmin(jnp.fmax(promised / (2 * (promised - gain)), 0.1), 0.5)
@@ -98,14 +99,16 @@ def minimize[T](
         going = ~best.converged & (best.num_iters < max_iters) & ~jnp.isnan(best.value)
         return going & (tries <= MAX_TRIES) & (max_evals is None or evals < max_evals)
 
-    zero, still = jnp.zeros((), int), jnp.zeros_like(first)
-    unknown = Minimum(first, jnp.full((), jnp.inf, first.dtype), jnp.array(False), zero)
-    search = _Search(unknown, still, jnp.zeros((2, MEMORY, first.size), first.dtype), still, zero)
+    # Deriving the state from `first` batches it from the outset, so vmap traces the loop only once.
+    still = 0 * jnp.isnan(first).astype(first.dtype)
+    nothing = still.sum()
+    zero = nothing.astype(int)
+    unknown = Minimum(first, nothing + jnp.inf, nothing > 0, zero)
+    search = _Search(unknown, still, jnp.broadcast_to(still, (2, MEMORY, first.size)), still, zero)
     params, *rest = jax.lax.while_loop(unfinished, advance, (search, zero))[0].best
     return Minimum(unravel(params), *rest)
 
 
-@jax.default_matmul_precision("highest")
 def _direction(grad: Array, moves: Array, changes: Array) -> Array:
     """The quasi-Newton step. Two triangular solves stand for the usual two loops."""
     products = moves @ changes.T

@@ -21,9 +21,9 @@ from botorch.models.transforms.input import (
     Normalize,
     NumericToCategoricalEncoding,
 )
-from torch.nn.functional import one_hot
 from gpytorch.mlls import ExactMarginalLogLikelihood
 from optuna._gp.search_space import SearchSpace
+from torch.nn.functional import one_hot
 
 from benchmarks.bayesopt import cached_run, problems
 from benchmarks.bayesopt.optuna_loop import distributions, optuna_function

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxprob import gp
@@ -34,7 +35,8 @@ def log_expected_improvement(mean: ArrayLike, std: ArrayLike, best: ArrayLike) -
     """
     (mean, std, best), ok = _checked(mean=mean, std=std, best=best)
     # Subtracted before JAX rounds to float32, so that a large common offset does no harm.
-    return nan_unless(ok, _log_improvement_or_gain(best - mean, std))
+    score: Array = _log_improvement_or_gain(best - mean, std)
+    return nan_unless(ok, score)
 
 
 def lower_confidence_bound(mean: ArrayLike, std: ArrayLike, kappa: ArrayLike = 2.0) -> Array:
@@ -144,7 +146,7 @@ def _with_slope(z: Array) -> tuple[Array, Array]:
 
 @jax.jit
 def _log_improvement_or_gain(gain: Array, std: Array) -> Array:
-    certain = std <= jnp.finfo(jnp.result_type(gain, std)).tiny ** 0.25 * jnp.abs(gain)
+    certain = std <= float(np.finfo(jnp.result_type(gain, std)).tiny) ** 0.25 * jnp.abs(gain)
     gains = certain & (gain > 0)
     log_gain = jnp.where(gains, jnp.log(jnp.where(gains, gain, 1)), -jnp.inf)
     return jnp.where(certain, log_gain, log_improvement(gain, jnp.where(certain, 1, std)))

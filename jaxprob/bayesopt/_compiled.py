@@ -71,7 +71,7 @@ def minimize_compiled(
         )
         model = _surrogate.fit(Data(x, scaled, rows), cube, hyperparameters, evals, False)
         draws = jax.random.uniform(jax.random.fold_in(key, count), _search.draws_shape(dimensions))
-        beliefs = _search.Beliefs(model, (), rows, rows)
+        beliefs = _search.Beliefs(model, (), rows, rows * _search.SAME_POINT)
         point, _ = _search.search(beliefs, cube, draws, count % 2 == 1, False)
         return x.at[count].set(point), values.at[count].set(evaluate(point)), model.hyperparameters
 

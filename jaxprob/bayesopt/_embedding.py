@@ -37,4 +37,5 @@ class Embedding:
 
     def lift(self, coordinates: Rows) -> Rows:
         """The points of the full cube."""
-        return 0.5 + (coordinates - 0.5) @ self._basis
+        unit: Rows = 0.5 + (coordinates - 0.5) @ self._basis
+        return unit

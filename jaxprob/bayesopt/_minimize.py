@@ -13,7 +13,7 @@ from jaxprob.bayesopt._space import Params, SearchSpace
 from jaxprob.bayesopt._trials import Result
 
 MISTAKES = (AttributeError, ImportError, KeyError, NameError, TypeError)
-"""Before any trial has succeeded, these point to a bug in the objective rather than a bad region."""
+"""Before any trial has succeeded, these point to a bug rather than a bad region."""
 MAX_OPENING_ERRORS = 15
 
 _log = logging.getLogger("jaxprob.bayesopt")

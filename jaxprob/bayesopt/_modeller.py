@@ -1,29 +1,19 @@
 """From a study's trials to fitted models. Call it with float64 turned on."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxprob._arrays import padded_size
-from jaxprob.bayesopt import _surrogate
+from jaxprob.bayesopt import _programs, _surrogate
 from jaxprob.bayesopt._cube import Cube
 from jaxprob.bayesopt._curves import Curve, projected
-from jaxprob.bayesopt._search import Beliefs
+from jaxprob.bayesopt._search import BESIDE_PENDING, SAME_POINT, Beliefs
 from jaxprob.bayesopt._space import Rows
 from jaxprob.bayesopt._trials import Trial
 from jaxprob.gp._inputs import Data
 
-MIN_ROWS, MAX_ROWS = 96, 512
-"""Each padded size costs a compile, which takes longer than a hundred suggestions."""
-
-# On matrices this small, more optimisation compiles slower and splits the work among threads at a loss.
-lean_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 1})
-
-_fit = lean_jit(_surrogate.fit)
-_believe = lean_jit(_surrogate.believe)
+MAX_ROWS = 512
 
 
 class History(NamedTuple):
@@ -53,6 +43,10 @@ class History(NamedTuple):
         outcomes = np.column_stack([self.losses, self.constraints])
         return bool((np.fmin.reduce(outcomes, initial=np.inf) < outcomes).any())
 
+    def subset(self, which: NDArray[Any]) -> "History":
+        """Some of the trials, by mask or by position."""
+        return History._make(field[which] for field in self)
+
     def capped(self) -> "History":
         """At most `MAX_ROWS` trials: the best half, feasible first, and the latest of the rest."""
         if len(self.rows) <= MAX_ROWS:
@@ -61,7 +55,7 @@ class History(NamedTuple):
         priority = np.arange(len(self.rows))
         priority[np.lexsort([self.losses, infeasible])[: MAX_ROWS // 2]] += len(self.rows)
         kept = np.sort(np.argsort(priority)[-MAX_ROWS:])
-        return History(*(field[kept] for field in self))  # type: ignore[arg-type]
+        return self.subset(kept)
 
     def loss_scale(self) -> tuple[float, float]:
         """The origin and the unit that put the losses in [0, 1]."""
@@ -78,49 +72,49 @@ class Modeller:
 
     def __init__(self, *, additive: bool, noisy: bool) -> None:
         self._additive, self._noisy = additive, noisy
-        self.memory: dict[str, tuple[Rows, int]] = {}
+        self.memory: dict[str, tuple[Any, int]] = {}
 
     def beliefs(self, history: History, unit: Rows, cube: Cube, count: int) -> Beliefs:
         """Model `history`, which lies at the points `unit` of `cube`, after `count` outcomes."""
-        size = padded_size(len(unit), MIN_ROWS)
+        size = _programs.padded_rows(len(unit))
 
         def pad(array: NDArray[Any]) -> NDArray[Any]:
             padded = np.zeros((size, *array.shape[1:]), array.dtype)
             padded[: len(array)] = array
             return padded
 
-        x, rows = pad(unit), np.arange(size) < len(unit)
-        pending, failed = history.states == "pending", history.states == "failed"
+        x, pending, failed = pad(unit), history.states == "pending", history.states == "failed"
 
         def model(name: str, outcomes: Rows, origin: float, span: float) -> _surrogate.Model:
             known = ~np.isnan(outcomes)
-            data = Data(x, pad(np.where(known, (outcomes - origin) / span, 0)), pad(known))
-            prior = np.array(_surrogate.prior_hyperparameters(x.shape[1]))
-            last, seen = self.memory.get(name, (prior, 0))
-            if last.shape != prior.shape:
-                last, seen = prior, 0
-            fitted: _surrogate.Model
-            fitted = _fit(
-                data,
-                cube,
-                last,
-                _surrogate.effort(np.int64(count), seen, x.shape[1]),
-                self._additive,
-            )
-            self.memory[name] = np.asarray(fitted.hyperparameters), count
-            return _believe(fitted, pad(known | pending)) if pending.any() else fitted  # type: ignore[no-any-return]
+            scaled = np.where(known, (outcomes - origin) / span, 0)
+            fitted = self._refit(name, Data(x, pad(scaled), pad(known)), cube, count)
+            if pending.any():
+                fitted = _programs.believe(fitted, pad(known | pending))
+            return fitted
 
-        constraints = []
+        constraints, failure = [], None
         for i, outcomes in enumerate(history.constraints.T):
             origin, span = _scale(np.append(outcomes, 0))
-            limit = np.float64(-origin / span)
-            constraints.append((model(f"constraint {i}", outcomes, origin, span), limit))
-        failure = (
-            model("failure", np.where(pending, np.nan, failed), 0, 1) if failed.any() else None
-        )
+            constraints.append((model(f"constraint {i}", outcomes, origin, span), -origin / span))
+        if failed.any():
+            failure = model("failure", np.where(pending, np.nan, failed), 0, 1)
         objective = model("objective", history.losses, *history.loss_scale())
-        taken = pad(pending) if self._noisy else rows
-        return Beliefs(objective, tuple(constraints), pad(~failed), taken, failure)  # type: ignore[arg-type]
+        eligible = pad(~failed & ~(history.constraints > 0).any(axis=1))
+        clearance = pad(np.where(pending, BESIDE_PENDING, 0 if self._noisy else SAME_POINT))
+        return Beliefs(objective, tuple(constraints), eligible, clearance, failure)
+
+    def _refit(self, name: str, data: Data, cube: Cube, count: int) -> _surrogate.Model:
+        dimensions = data.x.shape[1]
+        prior = _surrogate.prior_hyperparameters(dimensions)
+        last, seen = self.memory.get(name, (prior, 0))
+        if len(last) != len(prior):  # An embedding has grown.
+            last, seen = prior, 0
+        evals = _surrogate.effort(np.int64(count), seen, dimensions)
+        start = np.asarray(last)
+        fitted: _surrogate.Model = _programs.fit(data, cube, start, evals, self._additive)
+        self.memory[name] = fitted.hyperparameters, count
+        return fitted
 
 
 def _scale(outcomes: Rows) -> tuple[float, float]:

@@ -158,7 +158,7 @@ class Optimizer:
         return self._trials[index].state != "pending"
 
     def discard(self, params: Mapping[str, Any]) -> None:
-        """Forget a pending trial that will not be run, or a failure that was not the point's fault."""
+        """Forget a pending trial that will not be run, or a failure with an outside cause."""
         index = self._find(self._space.encode(params), "pending", "failed")
         if index is None:
             raise ValueError(f"no pending or failed trial has the parameters {params}")
@@ -186,11 +186,11 @@ class Optimizer:
         values = np.array([trial.value for trial in feasible])
         if self._noisy and len(feasible) > 1:
             values = self.predict([trial.params for trial in feasible]).median
-        best = int(np.argmin(self._sign * values)) if feasible else None
-        found = (
-            (math.nan, None) if best is None else (float(values[best]), dict(feasible[best].params))
-        )
-        return Result(*found, trials, self._given_space, self._sign < 0)
+        value, params = math.nan, None
+        if feasible:
+            best = np.argmin(self._sign * values)
+            value, params = float(values[best]), dict(feasible[best].params)
+        return Result(value, params, trials, self._given_space, self._sign < 0)
 
     def _history(self) -> History:
         return History.of(self._rows, self._trials, self._sign)

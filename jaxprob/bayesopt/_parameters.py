@@ -119,7 +119,7 @@ def plain(value: Any) -> Any:
 
 
 def _spaced_by_factors(column: list[float]) -> bool:
-    """Whether the values span a factor of 10 and their median is nearer the middle on a log scale."""
+    """Whether values span a factor of 10, with their median more central on a log scale."""
     low, median, high = np.quantile(np.unique(column), [0, 0.5, 1])
     if not 0 < 10 * low <= high:
         return False

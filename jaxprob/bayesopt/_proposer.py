@@ -1,23 +1,22 @@
 """Decides how the next point is chosen: by design, from a list, or by a search of the cube."""
 
 import math
+from functools import cached_property
 from typing import Literal, get_args
 
 import jax
 import numpy as np
 
-from jaxprob.bayesopt import _search
+from jaxprob.bayesopt import _programs, _search
+from jaxprob.bayesopt._cube import Cube
 from jaxprob.bayesopt._design import design, design_size
 from jaxprob.bayesopt._embedding import Embedding
-from jaxprob.bayesopt._modeller import History, Modeller, lean_jit
+from jaxprob.bayesopt._modeller import History, Modeller
 from jaxprob.bayesopt._space import Rows, Space
 
 Strategy = Literal["auto", "global", "trust_region", "additive", "embedding"]
 
 CHUNK = 1024
-
-_next_point = lean_jit(_search.search)
-_rank = lean_jit(_search.rank)
 
 
 class SpaceExhaustedError(Exception):
@@ -32,6 +31,12 @@ class View:
         inner = embedding.cube if embedding else space.cube
         self._width = len(inner.low)
         self.cube = inner.padded(-(-self._width // 8) * 8)
+
+    @cached_property
+    def device_cube(self) -> Cube:
+        """The cube, copied once for compiled code. Ask for it with float64 turned on."""
+        on_device: Cube = jax.device_put(self.cube)
+        return on_device
 
     def points(self, rows: Rows) -> Rows:
         """Where `(n, d)` rows lie."""
@@ -81,12 +86,8 @@ class Proposer:
             if options is not None:
                 row = options[view.distances(view.points(options), point[None]).argmin()]
         elif history.informative():
-            # A greedy step beside a pending one would nearly repeat it.
-            local = (
-                number % 2 == 1 and self._strategy != "global" and "pending" not in history.states
-            )
             with jax.enable_x64(True):
-                row, gain = self._guided(history, view, options, rng, local)
+                row, gain = self._guided(history, view, options, rng, number)
         if row is None or not len(_without(row[None], taken)):
             row = self._far_from(history, view, options, taken, rng)
         return row, gain
@@ -94,9 +95,10 @@ class Proposer:
     def predict(self, history: History, rows: Rows, deviations: list[float]) -> Rows:
         """The modelled loss at `rows`, one row for each number of standard deviations given."""
         view, memory = self._view_for(history), dict(self.modeller.memory)
-        settled = History(*(field[history.states != "pending"] for field in history))  # type: ignore[arg-type]
         with jax.enable_x64(True):
-            beliefs, origin, span = self._beliefs(settled, view)
+            beliefs, (origin, span) = self._beliefs(
+                history.subset(history.states != "pending"), view
+            )
             model = beliefs.objective
             found = jax.device_get(model.posterior.predict(view.points(rows)))
         # Looking must not change the next suggestion.
@@ -111,11 +113,10 @@ class Proposer:
         rng = np.random.default_rng([self._seed, 2])
         return View(self._space, Embedding(self._space.cube, rng, len(history.rows)))
 
-    def _beliefs(self, history: History, view: View) -> tuple[_search.Beliefs, float, float]:
+    def _beliefs(self, history: History, view: View) -> tuple[_search.Beliefs, tuple[float, float]]:
         kept, count = history.capped(), int(np.sum(history.states != "pending"))
-        return self.modeller.beliefs(
-            kept, view.points(kept.rows), view.cube, count
-        ), *kept.loss_scale()
+        beliefs = self.modeller.beliefs(kept, view.points(kept.rows), view.device_cube, count)
+        return beliefs, kept.loss_scale()
 
     def _guided(
         self,
@@ -123,24 +124,27 @@ class Proposer:
         view: View,
         options: Rows | None,
         rng: np.random.Generator,
-        local: bool,
+        number: int,
     ) -> tuple[Rows, float]:
-        beliefs, _, span = self._beliefs(history, view)
+        cube, width = view.device_cube, len(view.cube.low)
+        beliefs, (_, span) = self._beliefs(history, view)
+        # A greedy step beside a pending one would nearly repeat it.
+        greedy = number % 2 == 1 and self._strategy != "global" and "pending" not in history.states
         if options is None:
-            draws = rng.random(_search.draws_shape(len(view.cube.low)))
-            point, gain = _next_point(
-                beliefs, view.cube, draws, local, self._strategy == "trust_region"
+            draws, confined = (
+                rng.random(_search.draws_shape(width)),
+                self._strategy == "trust_region",
             )
+            point, gain = _programs.search(beliefs, cube, draws, greedy, confined)
             return view.rows(np.asarray(point)), span * float(gain)
         # Shuffled, so that ties do not favour the first rows.
         options = rng.permutation(options)
-        chunks = np.resize(
-            view.points(options), (-(-len(options) // CHUNK), CHUNK, len(view.cube.low))
+        chunks = np.resize(view.points(options), (math.ceil(len(options) / CHUNK), CHUNK, width))
+        ranked = np.hstack([_programs.rank(beliefs, cube, chunk) for chunk in chunks])
+        far, near, gains = ranked[:, : len(options)]
+        return options[(near if greedy and not self._noisy else far).argmax()], span * float(
+            gains.max()
         )
-        far, near, gains = np.hstack([_rank(beliefs, view.cube, chunk) for chunk in chunks])[
-            :, : len(options)
-        ]
-        return options[(near if local else far).argmax()], span * float(gains.max())
 
     def _far_from(
         self,

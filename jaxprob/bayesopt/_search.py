@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import log_ndtr
 
+from jaxprob._arrays import AnyArray
 from jaxprob.bayesopt._acquisition import climb, log_improvement
 from jaxprob.bayesopt._cube import Cube
 from jaxprob.bayesopt._surrogate import Model
+from jaxprob.gp._precision import exact_products
 
 
 class Group(NamedTuple):
@@ -37,6 +40,8 @@ GREED = 0.3
 """A local step multiplies the model's standard deviation by this."""
 WORTHWHILE = 1e-6
 """The gain, in standard deviations of the outcome, below which local steps stop."""
+SAME_POINT, BESIDE_PENDING = 1e-6, 0.02
+"""Distances in the cube that a suggestion keeps from finished and from pending trials."""
 
 
 class Beliefs(NamedTuple):
@@ -46,28 +51,36 @@ class Beliefs(NamedTuple):
         objective: To minimise.
         constraints: Models, each with the value in [0, 1] that it must not exceed.
         eligible: Rows that may count as the best so far, if feasible.
-        taken: Rows that must not be suggested again.
+        clearance: The distance that a suggestion must keep from each row.
         failure: A model of outcomes that are 1 for a failed trial and 0 for the others.
     """
 
     objective: Model
-    constraints: tuple[tuple[Model, Array], ...]
-    eligible: Array
-    taken: Array
+    constraints: tuple[tuple[Model, float], ...]
+    eligible: AnyArray
+    clearance: AnyArray
     failure: Model | None = None
 
     def standings(self) -> Array:
         """Each trial's smoothed value; infinite unless it is eligible and feasible."""
-        feasible = self.eligible & self.objective.posterior.mask
+        feasible = self.objective.posterior.mask & self.eligible
         for model, limit in self.constraints:
             feasible &= model.posterior.mask & (model.means <= model.warp(limit))
         return jnp.where(feasible, self.objective.means, jnp.inf)
+
+    def noise(self) -> Array:
+        """The standard deviation of the warped objective's noise."""
+        return jnp.sqrt(self.objective.posterior.noise_variance.max())
 
     def score(self, x: Array, boldness: Array | float) -> Array:
         """Log of the expected improvement times the chance of meeting every constraint."""
         best = self.standings().min()
         mean, std = _predict(self.objective, x)
         score = log_improvement(jnp.where(best < jnp.inf, best, 0) - mean, boldness * std)
+        # Unless the step is greedy: one more noisy value teaches little where the mean is known.
+        noise = self.noise()
+        total = jnp.sqrt(std**2 + noise**2)
+        score += jnp.where(boldness < 1, 0, jnp.log(std**2 / (total * (total + noise))))
         score = jnp.where(best < jnp.inf, score, 0)
         for model, limit in self.constraints:
             mean, std = _predict(model, x)
@@ -76,7 +89,7 @@ class Beliefs(NamedTuple):
             return score
         # Where nothing is to be gained the score is hugely negative. Still, failing is worse.
         softened = jnp.maximum(score, -15) - jnp.log1p(jnp.maximum(-15 - score, 0))
-        return softened + _log_chance_of_success(self.failure, self.eligible, x)
+        return softened + _log_chance_of_success(self.failure, x)
 
     def gain(self, score: Array) -> Array:
         """A score as an improvement on the [0, 1] scale; NaN until a trial is feasible."""
@@ -90,7 +103,7 @@ def draws_shape(dimensions: int) -> tuple[int, ...]:
     return 2, len(GROUPS), GROUP_SIZE, dimensions + 1
 
 
-@jax.default_matmul_precision("highest")
+@exact_products
 def search(
     beliefs: Beliefs, cube: Cube, draws: Array, local_turn: Array, confined: Array | bool
 ) -> tuple[Array, Array]:
@@ -103,7 +116,7 @@ def search(
         local_turn: Whether to take the greedy local step, if it promises anything.
         confined: Whether the other steps also stay inside the trust region.
     """
-    groups = Group(*map(jnp.array, zip(*GROUPS, strict=True)))
+    groups = Group._make(map(jnp.array, zip(*GROUPS, strict=True)))
     local, relaxed = jnp.asarray(groups.local), jnp.asarray(groups.relaxed)
     x = beliefs.objective.posterior.x
     leader = beliefs.standings().argmin()
@@ -116,7 +129,7 @@ def search(
         points = cube.snap(points)
         flat = points.reshape(-1, x.shape[1])
         distances = jnp.sum((flat.T[:, :, None] - x.T[:, None]) ** 2, axis=0)
-        repeated = jnp.any(beliefs.taken & (distances < 1e-12), axis=1)
+        repeated = jnp.any(distances < beliefs.clearance**2, axis=1)
         scores = beliefs.score(flat, jnp.repeat(boldness, points.shape[1]))
         scores = jnp.where(repeated | jnp.isnan(scores), -jnp.inf, scores).reshape(len(GROUPS), -1)
         return points[jnp.arange(len(GROUPS)), scores.argmax(axis=1)], scores.max(axis=1)
@@ -126,21 +139,19 @@ def search(
         low, high = jnp.where(fixed, start, low), jnp.where(fixed, start, high)
         return climb(lambda p: beliefs.score(p, boldness), start, low, high, CLIMB_EVALS).x
 
-    starts, _ = judge(
-        jax.vmap(_candidates, (0, 1, 0, 0, None, None))(groups, draws, low, high, x[leader], cube)
-    )
+    scatter = jax.vmap(_candidates, (0, 1, 0, 0, None, None))
+    starts, _ = judge(scatter(groups, draws, low, high, x[leader], cube))
     peaks = jax.vmap(ascend)(starts, low, high, boldness, relaxed)
     points, scores = judge(jnp.stack([peaks, starts], axis=1))
     near, far = jnp.where(local, scores, -jnp.inf), jnp.where(local, -jnp.inf, scores)
     # A gain that noise would hide is not worth a greedy step.
-    noise = jnp.sqrt(beliefs.objective.posterior.noise_variance.max())
-    refine = local_turn & (near.max() > jnp.log(jnp.maximum(WORTHWHILE, noise / 3)))
+    refine = local_turn & (near.max() > jnp.log(jnp.maximum(WORTHWHILE, beliefs.noise() / 3)))
     return points[jnp.where(refine, near, far).argmax()], beliefs.gain(far.max())
 
 
-@jax.default_matmul_precision("highest")
+@exact_products
 def rank(beliefs: Beliefs, cube: Cube, x: Array) -> tuple[Array, Array, Array]:
-    """The scores of listed points for a global and a greedy step, and their expected improvement."""
+    """Score listed points for a global and a greedy step, and give their expected improvement."""
     # A category tried once or twice is written off too soon unless the model's doubt is doubled.
     bold = jnp.where(cube.categorical.any(), 2.0, 1.0)
     far, near, plain = jax.vmap(beliefs.score, (None, 0))(x, jnp.array([bold, GREED, 1.0]))
@@ -149,16 +160,17 @@ def rank(beliefs: Beliefs, cube: Cube, x: Array) -> tuple[Array, Array, Array]:
 
 def _predict(model: Model, x: Array) -> tuple[Array, Array]:
     mean, variance = model.posterior.moments(x)
-    return mean, jnp.sqrt(variance + jnp.finfo(x.dtype).eps)
+    return mean, jnp.sqrt(variance + float(np.finfo(x.dtype).eps))
 
 
-def _log_chance_of_success(model: Model, succeeded: Array, x: Array) -> Array:
+def _log_chance_of_success(model: Model, x: Array) -> Array:
     """The GP learns which parameters cause failures, but is too smooth for a sharp edge.
 
     So a point must also be twice as far from any failure as from a success, in the GP's length
-    scales, and not right beside one. Failures that the GP puts down to chance do not count for that.
+    scales, and not right beside one. Failures that the GP puts down to chance do not count.
     """
     mean, std = _predict(model, x)
+    succeeded = model.posterior.mask & (model.posterior.y < model.warp(0.5))
     failed = model.posterior.mask & ~succeeded & (model.means > model.warp(0.25))
     squares = model.posterior.kernel.squared_distances(x, model.posterior.x) + 1e-30  # type: ignore[attr-defined]
     to_failure, to_success = (

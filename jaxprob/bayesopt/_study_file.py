@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from jaxprob import storage
 from jaxprob._files import PathLike
 from jaxprob.bayesopt._space import Rows, Space
@@ -18,7 +20,9 @@ def save(
     """Write atomically. Parameters go as rows of numbers, so choices may be any objects."""
     fields = [{k: v for k, v in vars(trial).items() if k != "params"} for trial in trials]
     study = {"study": VERSION, "settings": settings, "rows": rows, "trials": fields}
-    storage.save(path, study | {"memory": memory})
+    # As NumPy arrays they stay float64 when they are loaded.
+    fits = {name: (np.asarray(values), count) for name, (values, count) in memory.items()}
+    storage.save(path, study | {"memory": fits})
 
 
 def load(

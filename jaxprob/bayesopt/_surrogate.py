@@ -14,6 +14,7 @@ from jaxprob.bayesopt._cube import Cube
 from jaxprob.bayesopt._warp import Warp
 from jaxprob.gp._inputs import Data
 from jaxprob.gp._posterior import conditioned, evidence
+from jaxprob.gp._precision import exact_products
 
 PRIORS = {
     "smooth": (-1.0, 2.5),
@@ -68,7 +69,7 @@ def effort(count: Any, last_count: Any, dimensions: int) -> Any:
     return due * xp.asarray([warm * (last_count > 0), cold])
 
 
-@jax.default_matmul_precision("highest")
+@exact_products
 def fit(data: Data, cube: Cube, last: Array, evals: Array, additive: Array | bool) -> Model:
     """Fit the warp and the GP together, by maximum a posteriori.
 
@@ -82,7 +83,11 @@ def fit(data: Data, cube: Cube, last: Array, evals: Array, additive: Array | boo
     dimensions = jnp.maximum(cube.varies.sum(dtype=data.x.dtype), 1)
     centres, spreads = jnp.array(list(PRIORS.values()), data.x.dtype).T
     # These give each term a variance near its prior's in any number of dimensions.
-    scaling = {"rate": 1 / dimensions, "additive_rate": dimensions, "additive": 1 / dimensions}
+    scaling: dict[str, Any] = {
+        "rate": 1 / dimensions,
+        "additive_rate": dimensions,
+        "additive": 1 / dimensions,
+    }
     scaling |= {"bowl": 180 / dimensions, "quadratic": 144 * (1 - additive)}
     scaling |= {"smooth": 1 - additive, "rough": 1 - additive}
     factors = jnp.array([scaling.get(name, 1) for name in PRIORS], data.x.dtype)
@@ -117,9 +122,9 @@ def fit(data: Data, cube: Cube, last: Array, evals: Array, additive: Array | boo
     return Model(posterior, warp, warped.y - noise * weights, free)
 
 
-@jax.default_matmul_precision("highest")
+@exact_products
 def believe(model: Model, rows: Array) -> Model:
-    """Pretend that `rows` with no outcome came out as predicted, so that nothing is left to learn there."""
+    """Pretend that `rows` with no outcome yet came out as predicted, leaving nothing to learn."""
     old = model.posterior
     means = jnp.where(old.mask, model.means, old.moments(old.x)[0])
     data = Data(old.x, jnp.where(old.mask, old.y, means), rows)

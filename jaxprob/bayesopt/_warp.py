@@ -18,7 +18,7 @@ class Warp(NamedTuple):
     centre: Any = 0.0
     scale: Any = 1.0
 
-    def __call__(self, u: Array) -> Array:
+    def __call__(self, u: Array | float) -> Array:
         stretched = jnp.log1p(u / self.below) - jnp.log1p(-u / (1 + self.above))
         warped: Array = (stretched - self.centre) / self.scale
         return warped

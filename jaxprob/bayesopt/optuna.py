@@ -3,6 +3,7 @@
 import logging
 import math
 import threading
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,10 @@ class Sampler(BaseSampler):
         self._for: tuple[str, Distributions] | None = None
         # Checks the arguments now, rather than in the second trial.
         self._proposer = self._new_proposer(Space({"x": Real(0, 1)}))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The fitted models are only a cache, and their float64 arrays would not survive pickling.
+        return partial(Sampler, self._seed, noisy=self._noisy, strategy=self._strategy), ()
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> Distributions:
         """The parameters that every complete trial has had, with the same range."""
@@ -148,7 +153,8 @@ def _stepped(distribution: FloatDistribution | IntDistribution) -> bool:
 
 def _history(study: Study, own: FrozenTrial, distributions: Distributions, space: Space) -> History:
     others = [trial for trial in study.get_trials(deepcopy=False) if trial.number != own.number]
-    names = sorted({name for trial in others for name in trial.constraints})
+    complete = [trial for trial in others if trial.state == TrialState.COMPLETE]
+    names = sorted({name for trial in complete for name in trial.constraints})
     rows, trials = [], []
     for other in others:
         params: Params = other.system_attrs.get(CLAIM, {}) | {

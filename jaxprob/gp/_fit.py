@@ -15,7 +15,7 @@ from jaxprob.gp._inputs import Data, as_data, as_kernel, as_noise
 from jaxprob.gp._kernel import Kernel
 from jaxprob.gp._kernels import Matern
 from jaxprob.gp._posterior import Posterior, Prediction, conditioned, evidence
-from jaxprob.gp._precision import run
+from jaxprob.gp._precision import precise_jit
 
 PRIOR_SPREAD = {"variance": 3.0, "noise": 5.0, "period": 0.5}
 """Standard deviations of the log-normal priors; 1.75 for the other hyperparameters."""
@@ -79,13 +79,11 @@ def fit(
         (None, True) if noise_variance is None else as_noise(noise_variance, len(data.y))
     )
     ok &= kernel_ok & noise_ok & require(data.mask.any(), "mask must leave at least one row")
-    return nan_unless(ok, run(_fit, kernel, data, noise, np.arange(num_restarts), max_iters))
+    return nan_unless(ok, _fit(kernel, data, noise, np.arange(num_restarts), max_iters))
 
 
-@jax.jit
-def _fit(
-    kernel: Kernel, data: Data, known_noise: Array | None, starts: Array, max_iters: Array
-) -> Fit:
+@precise_jit
+def _fit(kernel: Kernel, data: Data, known_noise: Any, starts: Any, max_iters: int) -> Fit:
     data = data.cleaned()
     dtype = data.y.dtype
     mean, variance = jnp.mean(data.y, where=data.mask), jnp.var(data.y, where=data.mask)
@@ -111,7 +109,7 @@ def _fit(
 
     def loss(offsets: Array) -> Array:
         # Measured against the likelihood's own units, so that the stopping rule is free of them.
-        units = data.mask.sum(dtype=dtype) * jnp.log(variance) / 2
+        units: Array = data.mask.sum(dtype=dtype) * jnp.log(variance) / 2
         return jnp.sum((offsets / spread) ** 2) / 2 - evidence(*model(offsets)) - units
 
     def search(start: Array) -> Minimum[Array]:

@@ -4,6 +4,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
@@ -11,7 +12,9 @@ from jax.scipy.linalg import solve_triangular
 def with_noise(covariance: Array, noise_variance: Array, mask: Array) -> Array:
     """Add noise, and jitter on the scale of the factorisation's own rounding, then apply `mask`."""
     jitter = (
-        2 * jnp.finfo(covariance.dtype).eps * jnp.maximum(mask.sum(), 8).astype(covariance.dtype)
+        2
+        * float(np.finfo(covariance.dtype).eps)
+        * jnp.maximum(mask.sum(), 8).astype(covariance.dtype)
     )
     diagonal = jnp.eye(len(mask), dtype=bool)
     noisy = jnp.where(diagonal, covariance * (1 + jitter) + noise_variance, covariance)

@@ -42,7 +42,7 @@ def as_points(x: ArrayLike, columns: int | None = None) -> AnyArray:
     points = points[:, None] if points.ndim == 1 else points
     if columns is not None:
         if points.shape[1] != columns:
-            raise ValueError(f"x must have shape (n, {columns}); got {np.shape(x)}")  # type: ignore[arg-type]
+            raise ValueError(f"x must have shape (n, {columns}); got {np.shape(x)}")
         require_finite(points, "x")
     return points
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxprob._arrays import ArrayLike
@@ -24,7 +25,7 @@ DRAWN = jnp.float32
 
 def matern(squared_distance: Array, nu: float) -> Array:
     """The Matern correlation for `nu` of 0.5, 1.5 or 2.5, with a finite gradient at zero."""
-    r = jnp.sqrt(2 * nu * squared_distance + jnp.finfo(squared_distance.dtype).tiny)
+    r = jnp.sqrt(2 * nu * squared_distance + float(np.finfo(squared_distance.dtype).tiny))
     if nu not in (0.5, 1.5, 2.5):
         raise ValueError(f"nu must be 0.5, 1.5 or 2.5; got {nu}. RBF is the smooth limit")
     return jnp.exp(-r) * (1 if nu == 0.5 else 1 + r if nu == 1.5 else 1 + r + r**2 / 3)

@@ -1,6 +1,6 @@
 """Exact conditioning, prediction and sampling."""
 
-from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jaxprob._record import Record, static
 from jaxprob.gp._gaussian import cholesky, log_density, whiten, with_noise
 from jaxprob.gp._inputs import Data, as_data, as_kernel, as_noise, as_points
 from jaxprob.gp._kernel import Kernel
-from jaxprob.gp._precision import run
+from jaxprob.gp._precision import precise_jit
 
 
 class Prediction(Record):
@@ -56,15 +56,15 @@ class Posterior(Record):
 
     def predict(self, x: ArrayLike) -> Prediction:
         """Means and variances at `(m, d)` points. Noise given by row is averaged for new ones."""
-        return run(_predict, self, as_points(x, self.x.shape[1]))
+        return _predict(self, as_points(x, self.x.shape[1]))
 
     def covariance(self, x: ArrayLike) -> Array:
         """The `(m, m)` covariance of the latent function at `x`."""
-        return run(_covariance, self, as_points(x, self.x.shape[1]))
+        return _covariance(self, as_points(x, self.x.shape[1]))
 
     def sample(self, key: Array, x: ArrayLike, num_samples: int = 1) -> Array:
         """`(num_samples, m)` exact joint draws of the latent function, at a cost of `m^3`."""
-        return run(_sample, self, key, as_points(x, self.x.shape[1]), num_samples=num_samples)
+        return _sample(self, key, as_points(x, self.x.shape[1]), num_samples=num_samples)
 
     def sample_path(self, key: Array, *, num_features: int = 1024) -> "Path":
         """Draw one whole function, to evaluate or differentiate anywhere at linear cost.
@@ -72,7 +72,7 @@ class Posterior(Record):
         A prior draw made of `num_features` random features is corrected by the data. Over keys,
         paths have the posterior's exact mean and covariance.
         """
-        return run(_sample_path, self, key, num_features=num_features)
+        return _sample_path(self, key, num_features=num_features)
 
     def cross_covariance(self, x: Array) -> Array:
         """The `(n, m)` prior covariances of the data with `x`, zero in masked rows."""
@@ -101,7 +101,7 @@ class Path(Record):
 
     def __call__(self, x: ArrayLike) -> Array:
         """Evaluate the function."""
-        return run(_evaluate, self, as_points(x, self.posterior.x.shape[1]))
+        return _evaluate(self, as_points(x, self.posterior.x.shape[1]))
 
     def _prior(self, x: Array) -> Array:
         key = jax.random.wrap_key_data(self.key_data, impl="threefry2x32")
@@ -137,9 +137,9 @@ def condition(
         >>> posterior.predict([0.9]).mean.round(2).tolist()
         [2.0]
     """
-    posterior = run(_condition, *_checked(kernel, x, y, noise_variance, prior_mean, mask))
+    posterior = _condition(*_checked(kernel, x, y, noise_variance, prior_mean, mask))
     if not is_traced(posterior):
-        require(np.isfinite(posterior.factor).all(), _NOT_POSITIVE)
+        require(np.isfinite(np.asarray(posterior.factor)).all(), _NOT_POSITIVE)
     return posterior
 
 
@@ -153,7 +153,7 @@ def log_likelihood(
     mask: ArrayLike | None = None,
 ) -> Array:
     """The log marginal likelihood of `y`, with the arguments of `condition`."""
-    return run(_log_likelihood, *_checked(kernel, x, y, noise_variance, prior_mean, mask))
+    return _log_likelihood(*_checked(kernel, x, y, noise_variance, prior_mean, mask))
 
 
 _NOT_POSITIVE = "the covariance is not positive definite: check the kernel, or add noise_variance"
@@ -166,7 +166,7 @@ def _checked(
     noise_variance: ArrayLike,
     prior_mean: ArrayLike,
     mask: ArrayLike | None,
-) -> tuple[object, ...]:
+) -> tuple[Any, ...]:
     (data, data_ok), (kernel, kernel_ok) = as_data(x, y, mask), as_kernel(kernel)
     noise, ok = as_noise(noise_variance, len(data.y))
     mean = as_floats(prior_mean, "prior_mean", ndim=0)
@@ -195,44 +195,45 @@ def _refactored(posterior: Posterior) -> Posterior:
     return conditioned(posterior.kernel, data, posterior.noise_variance, posterior.prior_mean)
 
 
-@jax.jit
+@precise_jit
 def _condition(kernel: Kernel, data: Data, noise: Array, mean: Array) -> Posterior:
     data = data.cleaned()
     return conditioned(kernel, data, noise.astype(data.y.dtype), mean.astype(data.y.dtype))
 
 
-@jax.jit
+@precise_jit
 def _log_likelihood(kernel: Kernel, data: Data, noise: Array, mean: Array) -> Array:
     data = data.cleaned()
     return evidence(kernel, data, noise.astype(data.y.dtype), mean.astype(data.y.dtype))
 
 
-@jax.jit
-def _predict(posterior: Posterior, x: Array) -> Prediction:
+@precise_jit
+def _predict(posterior: Posterior, x: Any) -> Prediction:
     mean, variance = _refactored(posterior).moments(x)
     noise = posterior.noise_variance
     noise = jnp.mean(noise, where=posterior.mask) if noise.ndim else noise
     return Prediction(mean, variance, variance + noise)
 
 
-@jax.jit
-def _covariance(posterior: Posterior, x: Array) -> Array:
+@precise_jit
+def _covariance(posterior: Posterior, x: Any) -> Array:
     posterior, x = _refactored(posterior), x.astype(posterior.x.dtype)
     projected = whiten(posterior.factor, posterior.cross_covariance(x))
     return posterior.kernel.gram(x) - projected.T @ projected
 
 
-@partial(jax.jit, static_argnames="num_samples")
-def _sample(posterior: Posterior, key: Array, x: Array, num_samples: int) -> Array:
+@precise_jit
+def _sample(posterior: Posterior, key: Array, x: Any, *, num_samples: int) -> Array:
     posterior = _refactored(posterior)
     # At close or observed points the covariance is singular, which a Cholesky factor cannot take.
     variances, axes = jnp.linalg.eigh(_covariance(posterior, x))
     normals = jax.random.normal(key, (num_samples, len(x)), axes.dtype)
-    return posterior.moments(x)[0] + normals * jnp.sqrt(jnp.maximum(variances, 0)) @ axes.T
+    deviations: Array = normals * jnp.sqrt(jnp.maximum(variances, 0)) @ axes.T
+    return posterior.moments(x)[0] + deviations
 
 
-@partial(jax.jit, static_argnames="num_features")
-def _sample_path(posterior: Posterior, key: Array, num_features: int) -> Path:
+@precise_jit
+def _sample_path(posterior: Posterior, key: Array, *, num_features: int) -> Path:
     posterior, (prior_key, noise_key) = _refactored(posterior), jax.random.split(key)
     path = Path(posterior, jax.random.bits(prior_key, (2,), "uint32"), num_features)
     noise = jnp.sqrt(posterior.noise_variance) * jax.random.normal(noise_key, posterior.y.shape)
@@ -241,7 +242,7 @@ def _sample_path(posterior: Posterior, key: Array, num_features: int) -> Path:
     return path.replace(posterior=posterior.replace(y=missed, whitened=whitened))
 
 
-@jax.jit
-def _evaluate(path: Path, x: Array) -> Array:
+@precise_jit
+def _evaluate(path: Path, x: Any) -> Array:
     posterior = _refactored(path.posterior)
     return path._prior(x.astype(posterior.x.dtype)) + posterior.moments(x)[0]

@@ -86,12 +86,13 @@ def surrogate(result: Result, x: str, y: str | None = None, *, ax: Axes | None =
 def _grid(parameter: Parameter, size: int) -> list[Any]:
     if isinstance(parameter, Categorical):
         return list(parameter.choices)
-    values = (np.geomspace if parameter.log else np.linspace)(parameter.low, parameter.high, size)
+    ends = parameter.low, parameter.high
+    values = np.geomspace(*ends, size) if parameter.log else np.linspace(*ends, size)
     return list(np.unique(values.round()) if isinstance(parameter, Integer) else values)
 
 
 def _label(ax: Axes, letter: str, name: str, parameter: Parameter) -> None:
-    axis = ax.xaxis if letter == "x" else ax.yaxis
+    axis: Any = ax.xaxis if letter == "x" else ax.yaxis
     axis.set_label_text(name, parse_math=False)
     if isinstance(parameter, Categorical):
         labels = list(map(str, parameter.choices))

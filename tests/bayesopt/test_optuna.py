@@ -1,0 +1,93 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+optuna = pytest.importorskip("optuna")
+
+from jaxprob.bayesopt.optuna import Sampler  # noqa: E402
+
+
+def mixed(trial):
+    rate = trial.suggest_float("rate", 1e-4, 1, log=True)
+    share = trial.suggest_float("share", 0.1, 0.7, step=0.1)
+    width = trial.suggest_int("width", 16, 128, step=16)
+    kind = trial.suggest_categorical("kind", ["plain", None])
+    trial.suggest_int("fixed", 3, 3)
+    if kind == "plain":
+        trial.suggest_float("only_for_plain", 0, 1)
+    return -((np.log10(rate) + 3) ** 2) - (share - 0.3) ** 2 - (width / 32 - 3) ** 2 - bool(kind)
+
+
+def test_maximises_over_every_kind_of_distribution():
+    study = optuna.create_study(sampler=Sampler(), direction="maximize")
+    study.optimize(mixed, n_trials=20)
+    study.sampler = pickle.loads(pickle.dumps(study.sampler))
+    study.optimize(mixed, n_trials=15)
+    assert study.best_value > -0.02
+
+
+def test_learns_from_failures():
+    def objective(trial):
+        x = trial.suggest_float("x", 0, 1)
+        return -x if x <= 0.8 else np.nan
+
+    study = optuna.create_study(sampler=Sampler())
+    study.optimize(objective, n_trials=25)
+    assert study.best_value < -0.79
+    assert sum(trial.params["x"] > 0.85 for trial in study.trials[10:]) <= 1
+
+
+def test_constraints_and_pruned_trials():
+    def objective(trial):
+        x = trial.suggest_float("x", 0, 1)
+        trial.report(x, 0)
+        if x > 0.7:
+            raise optuna.TrialPruned
+        trial.set_constraint("floor", 0.3 - x)
+        return x
+
+    study = optuna.create_study(sampler=Sampler())
+    study.optimize(objective, n_trials=15)
+    assert study.best_value == pytest.approx(0.3, abs=0.005)
+    assert sum(trial.params["x"] > 0.7 for trial in study.trials[6:]) <= 2
+
+
+def test_no_repeats_until_the_space_is_exhausted(caplog):
+    study = optuna.create_study(sampler=Sampler())
+    study.optimize(lambda trial: (trial.suggest_int("n", 0, 11) - 7) ** 2, n_trials=13)
+    assert len({trial.params["n"] for trial in study.trials[:12]}) == 12
+    assert "Every point has been tried" in caplog.text
+
+
+def test_several_objectives_are_refused():
+    study = optuna.create_study(sampler=Sampler(), directions=["minimize"] * 2)
+    with pytest.raises(ValueError, match="one objective"):
+        study.ask().suggest_float("x", 0, 1)
+
+
+WORKER = """
+import sys, optuna
+from jaxprob.bayesopt.optuna import Sampler
+def objective(trial):
+    trial.set_user_attr("worker", sys.argv[2])
+    return (trial.suggest_float("x", 0, 1) - 0.7) ** 2 + (trial.suggest_float("y", 0, 1) - 0.2) ** 2
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+study = optuna.load_study(study_name="shared", storage=sys.argv[1], sampler=Sampler())
+study.optimize(objective, 10)
+"""
+
+
+def test_two_worker_processes_share_one_storage_and_one_seed(tmp_path):
+    storage = optuna.storages.RDBStorage(url := f"sqlite:///{tmp_path}/studies.db")
+    study = optuna.create_study(study_name="shared", storage=storage)
+    workers = [subprocess.Popen([sys.executable, "-c", WORKER, url, name]) for name in "ab"]
+    assert [worker.wait() for worker in workers] == [0, 0]
+    trials, best = study.trials, study.best_value
+    storage.remove_session()
+    storage.engine.dispose()
+    assert sorted(trial.user_attrs["worker"] for trial in trials) == ["a"] * 10 + ["b"] * 10
+    assert len({tuple(trial.params.values()) for trial in trials}) == 20
+    assert best < 1e-3
