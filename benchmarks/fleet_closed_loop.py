@@ -19,7 +19,7 @@ from jaxprob import fleet
 from jaxprob.fleet.simulation import policies, run_policy
 from jaxprob.fleet.timeline import build_timeline
 
-YEARS, FLEETS, RATIOS = 5, 2, (5, 10, 30)
+YEARS, FLEETS, RATIOS = 4, 2, (5, 10, 30)
 SPANS = np.array([3.0, 7.0, 21.0, 60.0])[:, None, None]
 
 
@@ -99,18 +99,17 @@ def trial(process, seed):
         choose = policies.as_planned(model, priced)
         return counts(lambda _: weekly(choose), [0])[0]
 
-    thresholds = [0.005, 0.008, 0.013, 0.02, 0.033, 0.06, 0.1, 0.2]
-    by_risk = counts(lambda p: weekly(risk_above(p)), [1 / r for r in RATIOS] + thresholds[:6])
     return {
         "default": np.array([planned(ratio) for ratio in RATIOS]),
-        "one-week rule": by_risk[: len(RATIOS)],
+        "one-week rule": counts(lambda p: weekly(risk_above(p)), [1 / r for r in RATIOS]),
         "best interval": counts(policies.fixed_interval, [90, 130, 180, 250, 350, 500, 1e9]),
         "best alarm": counts(
             lambda level: weekly(lambda state, _: state.excess[:, 0] > level),
             [1.5, 2, 2.5, 3, 4, 5],
         ),
-        "best boosting": counts(boosted(model, data), thresholds),
-        "our risk, best threshold": by_risk,
+        "best boosting": counts(
+            boosted(model, data), [0.005, 0.007, 0.01, 0.014, 0.02, 0.03, 0.05]
+        ),
     }
 
 

@@ -94,7 +94,7 @@ def _idle_below(rows: Floats, conditions: int, dense: bool) -> Floats:
 
 def _settings(context: Floats, readings: Floats) -> list[float]:
     """Cuts between the values of a context that sits at a few settings which move the readings."""
-    values = np.nanquantile(context, np.linspace(0.002, 0.998, 500))
+    values = np.nanquantile(context, np.linspace(0.002, 0.998, 500), method="nearest")
     gaps, span = np.diff(values), values[-1] - values[0]
     wide = gaps > 0.02 * span
     if not 0 < wide.sum() < _MOST_SETTINGS or gaps[wide].sum() < 0.8 * span:
@@ -160,7 +160,8 @@ def fit_period_rules(means: Floats, conditions: int, renewed: Any) -> PeriodRule
     rules = PeriodRules(slopes, np.ones(conditions), share)
     slower = _changes(np.asarray(rules.apply(means)), 5)
     slower = (slower - share * np.nanmedian(slower, axis=1, keepdims=True)).reshape(-1, conditions)
-    noise = np.where(_spread(slower) > 0, _spread(slower), np.nanstd(slower, axis=0)) / 2**0.5
+    # A coarse sensor seldom changes, and its robust spread would make every change look huge.
+    noise = np.maximum(_spread(slower), np.nanstd(slower, axis=0) / 2) / 2**0.5
     return rules.replace(noise=np.where(noise > 1e-6, noise, np.nan))
 
 

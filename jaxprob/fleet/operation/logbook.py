@@ -113,7 +113,7 @@ def open_log(path: PathLike) -> Iterator[Logbook]:
     """
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     try:
-        with closing(sqlite3.connect(path, _SECONDS_TO_WAIT, autocommit=True)) as db:
+        with closing(sqlite3.connect(path, timeout=_SECONDS_TO_WAIT, autocommit=True)) as db:
             db.execute("BEGIN IMMEDIATE")
             _prepare(log := Logbook(db), path)
             yield log

@@ -14,6 +14,9 @@ from jaxprob.statespace.wear.chain import WearChain
 from jaxprob.statespace.wear.lanes import Lanes
 from jaxprob.statespace.wear.parameters import PACES, Parameters, Reading
 
+# A change of pace is so well hidden that plain EM barely moves its rate, so it takes longer steps.
+_OVERSTEP = 6
+
 
 class FittedWear(NamedTuple):
     """The result of `fit_em`."""
@@ -112,8 +115,9 @@ def _fit_paces(p: Parameters, moves: Floats) -> Parameters:
     successes, tries = (climbs * rise).sum((1, 2)), p.tries * climbs.sum((1, 2))
     worn = moves[:, 1:, :, 1:].sum((1, 3))
     chances = worn.sum(1) @ (np.minimum(p.tries * p.success, 1) * np.r_[1, [2] * (PACES - 2), 1])
+    change = (worn.sum() - worn.trace() + 1) / (p.change_of_pace * chances + 1)
     return p.replace(
         success=np.minimum((successes + 10) / (tries + 10 / p.success), 0.98),
         onset=(moves[:, 0, :, 1:].sum((0, 2)) + 1) / (moves[:, 0].sum() + 2 * PACES),
-        change_of_pace=(worn.sum() - worn.trace() + 0.3) / (chances + 10),
+        change_of_pace=np.clip(p.change_of_pace * change**_OVERSTEP, 2e-3, 0.15),
     )
