@@ -27,9 +27,13 @@ def measure(method, seed):
 
 
 if __name__ == "__main__":
-    names = [f"{figure}, {n}" for n in (128, 2048) for figure in ("inside", "error", "outside", "noise")]
+    names = [
+        f"{figure}, {n}" for n in (128, 2048) for figure in ("inside", "error", "outside", "noise")
+    ]
     rows = []
     for method in sys.argv[1:] or (*METHODS, "fit_regressor"):
         medians = np.median([measure(method, seed) for seed in range(3)], axis=0)
-        rows.append({"method": method} | {n: f"{m:.3f}" for n, m in zip(names, medians, strict=True)})
+        rows.append(
+            {"method": method} | {n: f"{m:.3f}" for n, m in zip(names, medians, strict=True)}
+        )
     print_table(rows)

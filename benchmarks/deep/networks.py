@@ -38,7 +38,9 @@ def fit(method, key, sizes, x, y, likelihood, **options):
     """`method` may also be "single": one network, with no uncertainty about its weights."""
     start = partial(init, sizes)
     if method in ("ensemble", "sgmcmc"):
-        return getattr(deep, f"fit_{method}")(key, apply, start, x, y, likelihood=likelihood, **options)
+        return getattr(deep, f"fit_{method}")(
+            key, apply, start, x, y, likelihood=likelihood, **options
+        )
     if method not in ("laplace", "single"):
         fit_one = getattr(deep, f"fit_{method}")
         return fit_one(key, apply, start(key), x, y, likelihood=likelihood, **options)

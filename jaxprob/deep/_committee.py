@@ -33,7 +33,7 @@ def default_training(num_rows: int) -> Training:
     growth = float(np.clip(num_rows / 1000, 1, 100) ** 0.5)
     batch_size = 64 if num_rows < 4000 else 128
     return Training(
-        round(2000 * growth), batch_size, 0.02 / growth**0.5, 0.05 / growth, patience=0.4
+        round(2000 * growth), batch_size, 0.015 / growth**0.5, 0.05 / growth, patience=0.4
     )
 
 

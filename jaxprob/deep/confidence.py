@@ -29,8 +29,10 @@ from jaxprob.deep.detection import ood_detection
 
 _ROUNDING = 1e-3
 _NUMBER = r"\d*[.,]?\d+"
+_LABEL = re.compile(r"(?:confidence|probability)[\w ()*\"'%-]{0,20}[:=]", re.IGNORECASE)
+_RANGE = re.compile(r"\d\s*%?\s*(?:[-\u2013]|to|or|and)\s*\.?\d")
 _STATED = re.compile(
-    rf"(?<![\w.,-])({_NUMBER})\s*(?:(%|per\s?cent)|(?:/|out of|in)\s*({_NUMBER}))?(?!\w|[-\u2013]\d)",
+    rf"(?<![\w.,-])({_NUMBER})\s*(?:(%|per\s?cent)|(?:/|out of|in)\s*({_NUMBER}))?(?!\w|[.,]\d)",
     re.IGNORECASE,
 )
 
@@ -142,8 +144,8 @@ def parse_confidence(texts: Iterable[str | None]) -> Floats:
     """Read the confidence that each text states, or NaN where it is absent or ambiguous.
 
     It reads percentages, fractions such as "8/10" and "8 out of 10", and decimals from 0 to 1. If
-    the text has the word "confidence" or "probability", only what follows its last use is read,
-    unless no number does. A bare whole number above 0, such as "8", has no known scale.
+    the text has a label such as "Confidence:" or "probability =", only what follows the last one is
+    read. A range is ambiguous, and so is a bare whole number above 0, whose scale is unknown.
 
     Examples:
         >>> parse_confidence(["Answer: 42. Confidence: 85%", "0,7", "9/10", "8", "sure"]).tolist()
@@ -155,9 +157,11 @@ def parse_confidence(texts: Iterable[str | None]) -> Floats:
 
 
 def _stated(text: str) -> float:
-    tail = re.split("confidence|probability", text, flags=re.IGNORECASE)[-1]
+    text = _LABEL.split(text)[-1]
+    if _RANGE.search(text):
+        return np.nan
     values = set()
-    for number, percent, scale in _STATED.findall(tail) or _STATED.findall(text):
+    for number, percent, scale in _STATED.findall(text):
         top, bottom = (float(part.replace(",", ".")) for part in (number, scale or "1"))
         if percent or scale or top == 0 or (top <= 1 and not number.isdigit()):
             values.add(top / (100 if percent else bottom or np.nan))
@@ -173,7 +177,7 @@ class ConfidenceReport(Record):
         overconfidence: The second less the first.
         ece: The expected calibration error.
         brier: The mean squared error of the confidence.
-        auroc: The chance that a right answer had more confidence than a wrong one; NaN without both.
+        auroc: The chance that a right answer had more confidence than a wrong one, or NaN.
         num_missing: Answers with no confidence, which all other figures leave out.
         curve: Measured accuracy, with its band, at each level of confidence.
     """

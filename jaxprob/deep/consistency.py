@@ -34,7 +34,7 @@ class Consistency(Record):
     def correct(
         self, gold: Iterable[Any], *, normalize: Normalize | None = None, same: Same | None = None
     ) -> Floats:
-        """`(n,)` booleans: whether each majority answer equals the gold one, under the same rules."""
+        """`(n,)` booleans: whether each majority answer is the gold one. Repeat your rules."""
         truths = _listed(gold, "gold")
         if len(truths) != len(self.answers):
             raise ValueError(f"gold must have {len(self.answers)} answers; got {len(truths)}")

@@ -47,7 +47,7 @@ def dropout(key: Array, values: Array, rate: float) -> Array:
     """Zero each value with probability `rate`, a static, and scale the rest to keep the mean."""
     if not 0 <= rate < 1:
         raise ValueError(f"rate must be at least 0 and below 1; got {rate}")
-    return jnp.where(jax.random.bernoulli(key, rate, values.shape), 0, values / (1 - rate))
+    return jnp.where(jax.random.bernoulli(key, float(rate), values.shape), 0, values / (1 - rate))
 
 
 def mc_dropout(

@@ -12,7 +12,7 @@ from jaxprob.deep.predictions import ClassPrediction, Prediction, one_a_row
 
 
 class ClassReport(Record):
-    """Mean `nll` in nats, `accuracy`, `brier` score, top-label `ece` and its reliability `curve`."""
+    """Mean `nll` in nats, `accuracy`, `brier` score, and top-label `ece` with its `curve`."""
 
     nll: Array
     accuracy: Array

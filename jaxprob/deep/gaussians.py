@@ -142,24 +142,23 @@ def fit_variational(
     likelihood: Likelihood,
     num_samples: int = 50,
     prior_precision: float = 1.0,
-    kl_weight: float = 1.0,
+    kl_weight: float | None = None,
     training: Training | None = None,
 ) -> GaussianWeights:
     """Fit an independent normal to each weight, from `params`, by maximising the ELBO.
 
     The divergence from the prior is phased in over the first half of training, up to `kl_weight`.
-    Below 1 that tempers the posterior, which wide networks often need to fit at all. Other
-    arguments are as for `fit_ensemble`.
+    That is 1, unless weights outnumber rows: the true ELBO then prefers a network that ignores its
+    input, so it is the ratio of rows to weights. Other arguments are as for `fit_ensemble`.
     """
     check_count(num_samples, "num_samples")
-    if not (prior_precision > 0 and kl_weight > 0):
-        raise ValueError(
-            f"prior_precision, kl_weight must be positive: {prior_precision}, {kl_weight}"
-        )
+    if not (prior_precision > 0 and (kl_weight is None or kl_weight > 0)):
+        raise ValueError(f"need prior_precision, kl_weight > 0; got {prior_precision}, {kl_weight}")
     training = training or Training()
     train_key, key = jax.random.split(key)
     problem, points, data = prepare(apply_fn, [params], x, y, likelihood, prior_precision)
     batches = Batches(data, shuffled(train_key, 1, problem.num_rows), training.batch_size)
+    kl_weight = kl_weight or min(1.0, problem.num_rows / points.weights.size)
     start = points, jnp.zeros_like(points.weights)
     descent = descend(
         train_key, Partial(_free_energy, problem, kl_weight), start, batches, training

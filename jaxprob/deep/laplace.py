@@ -63,7 +63,7 @@ class Laplace(Record):
     num_samples: int = static()
 
     def predict(self, features: ArrayLike) -> Prediction:
-        """The predictive distribution for `(n, d)` features. The draws are the same on each call."""
+        """The predictive distribution for `(n, d)` features. Every call uses the same draws."""
         design, ok = self._design(features)
         prediction: Prediction = nan_unless(ok, _predict(self, design))
         if isinstance(prediction, RegressionPrediction):

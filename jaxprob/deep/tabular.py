@@ -182,6 +182,8 @@ def _normal_score(outputs: Floats, y: Floats) -> float:
 def _calibrate(outputs: Floats, y: Floats) -> tuple[Floats, Floats]:
     """The noise's factor and power, and the degrees of freedom, that suit held-out rows best."""
     mean, log_std, spread = _summarise(outputs, np)
+    # The mean of one fold's few members is itself off, by more than that of the whole ensemble.
+    spread *= 1 + 1 / len(outputs)
     squares, typical = (y - mean) ** 2, log_std.mean()
     start = np.array([np.log(squares.mean() + 1e-12) / 2, 0.7, 2.0])
 
