@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxprob import deep
 
-METHODS = ("ensemble", "laplace", "dropout", "swag", "variational", "sgmcmc")
+METHODS = ("ensemble", "resampled", "laplace", "dropout", "swag", "variational", "sgmcmc")
 
 
 @partial(jax.jit, static_argnums=0)
@@ -37,6 +37,8 @@ def apply(layers, x, key=None):
 def fit(method, key, sizes, x, y, likelihood, **options):
     """`method` may also be "single": one network, with no uncertainty about its weights."""
     start = partial(init, sizes)
+    if method == "resampled":
+        return fit("ensemble", key, sizes, x, y, likelihood, resample=True, **options)
     if method in ("ensemble", "sgmcmc"):
         return getattr(deep, f"fit_{method}")(
             key, apply, start, x, y, likelihood=likelihood, **options

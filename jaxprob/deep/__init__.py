@@ -1,5 +1,6 @@
 """Uncertainty for neural networks and language models."""
 
+from jaxprob.deep._last_layer import Laplace
 from jaxprob.deep.confidence import (
     ConfidenceReport,
     TokenScores,
@@ -16,7 +17,7 @@ from jaxprob.deep.dropouts import Dropout, dropout, fit_dropout, mc_dropout
 from jaxprob.deep.ensembles import Ensemble, fit_ensemble, fit_network
 from jaxprob.deep.evaluation import ClassReport, RegressionReport, evaluate
 from jaxprob.deep.gaussians import GaussianWeights, fit_swag, fit_variational
-from jaxprob.deep.laplace import Laplace, NetworkLaplace, fit_laplace, fit_laplace_features
+from jaxprob.deep.laplace import NetworkLaplace, fit_laplace, fit_laplace_features
 from jaxprob.deep.posterior import Posterior
 from jaxprob.deep.predictions import (
     ClassPrediction,

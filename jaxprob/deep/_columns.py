@@ -1,5 +1,6 @@
 """From a raw table to a network's inputs: any units, gaps, and columns of text."""
 
+import re
 from collections import Counter
 from typing import Any
 
@@ -9,9 +10,9 @@ import numpy as np
 from jaxprob._arrays import AnyArray, Floats, as_floats, is_traced, require
 from jaxprob._record import Record, static
 from jaxprob._weights import on_host
-from jaxprob.deep.consistency import is_missing
 
 _MOST_CATEGORIES, _KNOTS = 100, 128
+_NUMBER = re.compile(r"[-+]?[\d.,]+")
 _WAVES = np.array([2, 3, 4])
 
 
@@ -78,10 +79,16 @@ def fit_encoder(x: Any) -> Encoder:
     return Encoder(names, categories, centre, scale, gappy, ranks)
 
 
+def is_missing(value: Any) -> bool:
+    """Whether a cell is None, NaN or pandas' NA, which is neither equal nor unequal to itself."""
+    equal = value == value
+    return value is None or not (equal is True or equal is np.True_)
+
+
 def _split(x: Any, names: tuple[str, ...] | None) -> dict[str, Any]:
     """Columns by name. A data frame's are picked out and ordered by `names`."""
     if hasattr(x, "columns"):
-        columns = {str(name): np.asarray(x[name]) for name in x.columns}
+        columns: dict[str, Any] = {str(name): np.asarray(x[name]) for name in x.columns}
         if len(columns) < len(x.columns):
             raise ValueError(f"x has two columns of one name: {list(x.columns)}")
         if absent := [name for name in names or () if name not in columns]:
@@ -107,6 +114,12 @@ def _categories(name: str, column: Any) -> tuple[str, ...] | None:
         raise ValueError(
             f"column {name!r} is text with {len(counts)} different values in {len(column)} rows; "
             "drop it if it is an identifier, or convert it if it holds numbers or dates"
+        )
+    if sum(bool(_NUMBER.fullmatch(text)) for text in counts) > 10:
+        others = [text for text in counts if not _NUMBER.fullmatch(text)][:3]
+        raise ValueError(
+            f"column {name!r} holds numbers as text (other cells: {others}); convert it, or put a "
+            "letter before each value if they are categories"
         )
     return tuple(text for text, _ in counts.most_common(_MOST_CATEGORIES))
 

@@ -11,7 +11,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxprob._arrays import Floats
-from jaxprob.deep.training import Batches, Descent, Training, descend, host_generator
+from jaxprob.deep.training import Batches, Descent, Training, bind, descend, host_generator
 
 NUM_FOLDS = 5
 _MOST_HELD_OUT = 2000
@@ -70,7 +70,7 @@ def fit_committee(
         return np.asarray(_each_on_its_own(params, held_x), float).reshape(group, held.size, -1)
 
     start = _init(rng, num_members, (x.shape[1], *widths), num_waves)
-    objective = Partial(_objective, Partial(loss), _SPARSITY / order.shape[1])
+    objective = bind(_objective, bind(loss), _SPARSITY / order.shape[1])
     batches = Batches((x, y), order, training.batch_size)
     descent = descend(
         key, objective, start, batches, training, lambda p: score(held_outputs(p), held_y)

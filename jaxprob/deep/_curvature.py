@@ -4,7 +4,8 @@ Coefficients are `(d, k)`. Curvature is held as eigenvectors and eigenvalues, so
 prior precision costs one division.
 """
 
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,11 @@ from jaxprob.deep._likelihoods import as_logits, mean_nll
 type Structure = Literal["full", "kron", "kron-diagonal"]
 
 _RANGE = 1e10  # How far tuning may move a precision from its natural scale.
+
+
+def precise[F: Callable[..., Any]](function: F) -> F:
+    """Keep accelerators from rounding the function's matrix products to a few digits."""
+    return cast(F, jax.default_matmul_precision("highest")(function))
 
 
 class Curvature(Record):
@@ -59,11 +65,12 @@ class Fit(NamedTuple):
 
 
 @jax.jit
-@jax.default_matmul_precision("highest")
+@precise
 def fit_gaussian(
     design: Array, y: Array, head: Array | None, prior_precision: Array | None, noise: Array | None
 ) -> Fit:
     """Fill in whatever is None, by MacKay's fixed point for the evidence."""
+    y, head = y.astype(design.dtype), None if head is None else head.astype(design.dtype)
     values, axes = _eigen(design.T @ design)
     projections, count = y @ design @ axes, len(y)
     size = jnp.where(y.any(), jnp.mean(y * y), 1)
@@ -99,7 +106,7 @@ def fit_gaussian(
 
 
 @jax.jit(static_argnames=("num_outputs", "structure"))
-@jax.default_matmul_precision("highest")
+@precise
 def fit_categorical(
     design: Array,
     labels: Array,
@@ -146,7 +153,7 @@ def fit_categorical(
 
     start = jnp.asarray(natural / 100 if prior_precision is None else prior_precision, design.dtype)
     if head is not None:
-        return around(head, start)
+        return around(head.astype(design.dtype), start)
     fit = around(jnp.zeros((design.shape[1], num_outputs), design.dtype), start)
     first = fit._replace(prior_precision=start, converged=jnp.array(False)), jnp.array(0)
     return jax.lax.while_loop(lambda state: ~state[0].converged & (state[1] < 30), refit, first)[0]

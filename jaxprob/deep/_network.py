@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,13 +17,18 @@ from jaxprob._weights import on_host
 type ApplyFn = Callable[..., Array]
 
 
+class _Slot(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: Any
+
+
 class Network(Record):
     """All of a model but its weights, which are the float arrays of its pytree.
 
     Attributes:
         apply_fn: The caller's function.
         structure: The pytree's.
-        layout: For each leaf, a weight's `ShapeDtypeStruct`, None for a buffer, or the leaf itself.
+        layout: For each leaf, a weight's shape and dtype, None for a buffer, or the leaf itself.
         buffers: The arrays that are not weights, such as counts and keys.
     """
 
@@ -35,14 +40,14 @@ class Network(Record):
     @property
     def sizes(self) -> list[int]:
         """The size of each weight array."""
-        return [math.prod(s.shape) for s in self.layout if isinstance(s, jax.ShapeDtypeStruct)]
+        return [math.prod(s.shape) for s in self.layout if isinstance(s, _Slot)]
 
     def params(self, weights: Array) -> Any:
         """The caller's pytree, holding these weights."""
         pieces, buffers = iter(jax.lax.split(weights, self.sizes)), iter(self.buffers)
 
         def leaf(slot: Any) -> Any:
-            if isinstance(slot, jax.ShapeDtypeStruct):
+            if isinstance(slot, _Slot):
                 return next(pieces).reshape(slot.shape).astype(slot.dtype)
             return next(buffers) if slot is None else slot
 
@@ -73,7 +78,7 @@ def flatten(apply_fn: ApplyFn, params: Any) -> tuple[Network, Array]:
             else isinstance(leaf, float) and not on_module
         ):
             weights.append(jnp.asarray(leaf))
-            layout.append(jax.ShapeDtypeStruct(weights[-1].shape, weights[-1].dtype))
+            layout.append(_Slot(weights[-1].shape, weights[-1].dtype))
         elif is_array:
             buffers.append(leaf)
             layout.append(None)

@@ -6,14 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 
 from jaxprob._arrays import ArrayLike
 from jaxprob._datasets import _needs_float64
 from jaxprob._record import Record, static
 from jaxprob.deep._likelihoods import Likelihood, check_targets, mean_nll
 from jaxprob.deep._network import ApplyFn, Network, check_inputs, flatten
-from jaxprob.deep.training import Batches, Descent, Training, descend, shuffled
+from jaxprob.deep.training import Batches, Descent, Training, bind, descend, shuffled
 
 type Validation = tuple[Any, ArrayLike] | None
 
@@ -96,15 +95,17 @@ def find_modes(
     data: Any,
     training: Training | None,
     validation: Validation = None,
+    *,
+    resample: bool = False,
 ) -> Descent:
     """Train each starting point towards a mode of the posterior."""
     training, score = training or Training(), None
     if validation is not None:
         held_out = jax.device_put(problem.check(points.weights[0], *validation))
-        score = Partial(_held_out_nll, problem, held_out, key)
-    order = shuffled(key, len(points.noise), problem.num_rows)
+        score = bind(_held_out_nll, problem, held_out, key)
+    order = shuffled(key, len(points.noise), problem.num_rows, resample=resample)
     batches = Batches(data, order, training.batch_size)
-    return descend(key, Partial(Problem.loss, problem), points, batches, training, score)
+    return descend(key, bind(Problem.loss, problem), points, batches, training, score)
 
 
 @jax.jit

@@ -24,7 +24,7 @@ from jaxprob._arrays import (
 from jaxprob._record import Record
 from jaxprob._weights import on_host
 from jaxprob.calibration._blocks import by_blocks, on_device
-from jaxprob.deep.consistency import is_missing
+from jaxprob.deep._columns import is_missing
 from jaxprob.deep.detection import ood_detection
 
 _ROUNDING = 1e-3
@@ -212,8 +212,9 @@ def confidence_report(
     both = right.any() and not right.all()
     auroc = ood_detection(stated[~right], stated[right]).auroc if both else np.nan
     accuracy, mean, brier = right.mean(), stated.mean(), calibration.brier_score(stated, right)
-    figures = map(float, (accuracy, mean, mean - accuracy, curve.ece, brier, auroc))
-    return ConfidenceReport(*figures, int((~known).sum()), curve)  # type: ignore[call-arg]
+    means = float(accuracy), float(mean), float(mean - accuracy)
+    scores = float(curve.ece), float(brier), float(auroc)
+    return ConfidenceReport(*means, *scores, int((~known).sum()), curve)
 
 
 def _check_mask(mask: ArrayLike | None, like: AnyArray) -> AnyArray:

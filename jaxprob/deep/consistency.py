@@ -9,6 +9,7 @@ from scipy.special import entr
 
 from jaxprob._arrays import Floats
 from jaxprob._record import Record, static
+from jaxprob.deep._columns import is_missing
 
 type Same = Callable[[Any, Any], bool]
 type Normalize = Callable[[Any], Hashable]
@@ -98,8 +99,3 @@ def _tally(samples: list[Any], normalize: Normalize | None, same: Same | None) -
             form = next((first for first in groups if same(first, form)), form)
         groups.setdefault(form, [answer, 0])[1] += count
     return list(groups.values()) or [[None, 0]]
-
-
-def is_missing(value: Any) -> bool:
-    """Whether a cell is None, NaN or pandas' NA."""
-    return value is None or ((value == value) is not True and (value == value) is not np.True_)

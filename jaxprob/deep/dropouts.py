@@ -39,8 +39,11 @@ class Dropout(Posterior):
     def _outputs(self, index: Array, x: Any) -> tuple[Array, Array]:
         # Each row goes through alone and meets the same masks, so its batch cannot matter.
         key = jax.random.fold_in(self.key, index)
-        alone = jax.vmap(lambda row: self._network(self.weights, take(row, None), key)[0])
-        return alone(x), NOISE_UNIT * self.noise
+
+        def alone(row: Any) -> Array:
+            return self._network(self.weights, take(row, None), key)[0]
+
+        return jax.vmap(alone)(x), NOISE_UNIT * self.noise
 
 
 def dropout(key: Array, values: Array, rate: float) -> Array:
@@ -128,9 +131,12 @@ def _probe(network: Network, points: Point, x: Any, key: Array) -> Array:
     # Fresh networks often start with a layer of zeros, which would hide both faults.
     weights = points.weights[0]
     weights += 0.01 * (weights == 0) * jax.random.normal(key, weights.shape, weights.dtype)
-    masked = jax.vmap(lambda rows, key: network(weights, take(x, rows), key), (None, 0))
+
+    def masked(rows: Array) -> Array:
+        return jax.vmap(network, (None, None, 0))(weights, take(x, rows), jax.random.split(key, 4))
+
     batches = jnp.outer(jnp.array([1, 0]), jnp.arange(_PROBE_ROWS))
-    return jax.vmap(masked, (0, None))(batches, jax.random.split(key, 4))
+    return jax.vmap(masked)(batches)
 
 
 def _wrap(key: Array, problem: Problem, descent: Descent, data: Any, num_samples: int) -> Dropout:

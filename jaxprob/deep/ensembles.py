@@ -38,6 +38,7 @@ def fit_ensemble(
     *,
     likelihood: Likelihood,
     num_members: int = 5,
+    resample: bool = False,
     prior_precision: float = 0.1,
     training: Training | None = None,
     validation: Validation = None,
@@ -54,6 +55,8 @@ def fit_ensemble(
             means with one learned noise level; "heteroscedastic" for `(n, 2)` outputs, a mean and
             a standard deviation before softplus.
         num_members: How many networks.
+        resample: Give each a bootstrap sample of the rows. Otherwise, among the data, members that
+            fit the same noise agree, and the epistemic part is too small.
         prior_precision: Of an independent, zero-mean normal prior on every weight.
         training: Steps, batch size and optimiser.
         validation: Held-out `(x, y)`, for early stopping.
@@ -65,7 +68,7 @@ def fit_ensemble(
     key, *member_keys = jax.random.split(key, num_members + 1)
     starts = [init_fn(member_key) for member_key in member_keys]
     problem, points, data = prepare(apply_fn, starts, x, y, likelihood, prior_precision)
-    descent = find_modes(key, problem, points, data, training, validation)
+    descent = find_modes(key, problem, points, data, training, validation, resample=resample)
     return Ensemble(*shared_fields(problem, descent, num_members), *descent.weights)
 
 

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from jax.tree_util import Partial
 
 from jaxprob._arrays import ArrayLike
 from jaxprob.deep._likelihoods import Likelihood
@@ -18,6 +17,7 @@ from jaxprob.deep.posterior import Posterior, shared_fields
 from jaxprob.deep.training import (
     Batches,
     Training,
+    bind,
     descend,
     descent_step,
     rounds,
@@ -107,8 +107,8 @@ def fit_swag(
         raise ValueError(f"snapshot_rate must be positive; got {snapshot_rate}")
     descent = find_modes(train_key, problem, points, data, training, validation)
 
-    optimiser = Partial(_constant_rate, snapshot_rate)
-    step = Partial(descent_step, Partial(Problem.loss, problem), optimiser)
+    optimiser = bind(_constant_rate, snapshot_rate)
+    step = bind(descent_step, bind(Problem.loss, problem), optimiser)
     size = min(_SWAG_BATCH, -(-problem.num_rows // 2))
     batches = Batches(data, shuffled(walk_key, 1, problem.num_rows), size)
     states, length = (
@@ -124,8 +124,9 @@ def fit_swag(
     shift = total / num_snapshots
     std = np.sqrt(diagonal_share * (squares / num_snapshots - shift**2).clip(0))
     factor = (np.array(recent) - shift) * np.sqrt((1 - diagonal_share) / (rank - 1))
-    moments = (jnp.asarray(part, mode.dtype) for part in (np.asarray(mode) + shift, std, factor))
-    return GaussianWeights(*shared_fields(problem, descent, num_samples), *moments, noise, key)
+    moments = jnp.asarray(np.vstack([np.asarray(mode) + shift, std, factor]), mode.dtype)
+    normal = moments[0], moments[1], moments[2:]
+    return GaussianWeights(*shared_fields(problem, descent, num_samples), *normal, noise, key)
 
 
 def _constant_rate(rate: float) -> tuple[Any, int]:
@@ -160,9 +161,7 @@ def fit_variational(
     batches = Batches(data, shuffled(train_key, 1, problem.num_rows), training.batch_size)
     kl_weight = kl_weight or min(1.0, problem.num_rows / points.weights.size)
     start = points, jnp.zeros_like(points.weights)
-    descent = descend(
-        train_key, Partial(_free_energy, problem, kl_weight), start, batches, training
-    )
+    descent = descend(train_key, bind(_free_energy, problem, kl_weight), start, batches, training)
     (mean, noise), raw_std = take(descent.weights, 0)
     normal = mean, _std(raw_std), jnp.zeros((0, mean.size), mean.dtype)
     return GaussianWeights(*shared_fields(problem, descent, num_samples), *normal, noise, key)

@@ -14,6 +14,8 @@ from jaxprob.deep._problem import NOISE_UNIT, Point, Problem
 from jaxprob.deep.predictions import Prediction, checked, from_regressions, mix_logits
 from jaxprob.deep.training import Descent
 
+type Fields = tuple[Network, tuple[int, ...], Likelihood, int, Floats, bool]
+
 
 class Attached(Record):
     """A fit that holds the caller's function, which no file can.
@@ -79,7 +81,7 @@ class Posterior(Attached):
         return self._network(point.weights, x), NOISE_UNIT * point.noise
 
 
-def shared_fields(problem: Problem, descent: Descent, num_samples: int) -> tuple[Any, ...]:
+def shared_fields(problem: Problem, descent: Descent, num_samples: int) -> Fields:
     """The fields of `Posterior`, in order."""
     network = problem.network
     fit = descent.losses, descent.converged

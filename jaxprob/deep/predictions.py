@@ -168,7 +168,7 @@ def from_regressions(means: ArrayLike, stds: ArrayLike) -> RegressionPrediction:
     centres, scales = as_floats(means, "means", ndim=2), as_floats(stds, "stds", ndim=2)
     if centres.shape != scales.shape:
         raise ValueError(f"shapes must match; got means {centres.shape}, stds {scales.shape}")
-    usable = (abs(centres) < np.inf) & (scales > 0)
+    usable = (centres > -np.inf) & (centres < np.inf) & (scales > 0)
     require(usable.T, "means must be finite and stds positive")
     if is_traced(usable):
         centres, scales = jnp.where(usable, centres, jnp.nan), jnp.where(usable, scales, jnp.nan)

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from jax.tree_util import Partial
 
 from jaxprob._arrays import ArrayLike
 from jaxprob.deep._likelihoods import Likelihood
@@ -17,7 +16,7 @@ from jaxprob.deep._network import ApplyFn, take
 from jaxprob.deep._problem import Point, Problem, check_count, find_modes, prepare
 from jaxprob.deep.ensembles import Ensemble
 from jaxprob.deep.posterior import shared_fields
-from jaxprob.deep.training import Batches, Training, rounds, shuffled
+from jaxprob.deep.training import Batches, Training, bind, rounds, shuffled
 
 _FRICTION = 0.05  # The share of momentum lost in a step.
 _EXCESS_HEAT = 0.25  # What batch noise may add to the temperature, in the stiffest direction.
@@ -82,7 +81,7 @@ def fit_sgmcmc(
     else:
         steps = np.full(num_chains, step_size)
     chains = _Chain(modes, optax.tree.zeros_like(modes), jnp.asarray(steps, modes.weights.dtype))
-    step, burn_in = Partial(_sghmc_step, problem, temperature), -(-num_draws // 4)
+    step, burn_in = bind(_sghmc_step, problem, temperature), -(-num_draws // 4)
     batches = Batches(data, order, training.batch_size)
     path = rounds(key, step, chains, batches, burn_in + num_draws, thinning)
     draws = [state.position for state, _ in islice(path, burn_in, None)]
@@ -101,7 +100,8 @@ def _sghmc_step(
     loss, grads = jax.value_and_grad(problem.loss)(ahead, batch, key)
     force = optax.tree.scale(-problem.num_rows, grads)
     integrate = diffusions.sghmc(alpha=_FRICTION / size)
-    return _Chain(*integrate(key, position, momentum, force, size, temperature), size), loss
+    position, momentum = integrate(key, position, momentum, force, size, temperature)
+    return _Chain(position, momentum, size), loss
 
 
 @jax.jit

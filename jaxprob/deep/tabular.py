@@ -20,10 +20,9 @@ from jaxprob._arrays import (
 )
 from jaxprob._record import Record, static
 from jaxprob._weights import on_host
-from jaxprob.deep._columns import Encoder, fit_encoder
+from jaxprob.deep._columns import Encoder, fit_encoder, is_missing
 from jaxprob.deep._committee import fit_committee, forward
 from jaxprob.deep._network import take
-from jaxprob.deep.consistency import is_missing
 from jaxprob.deep.predictions import ClassPrediction, RegressionPrediction, mix_logits, one_a_row
 from jaxprob.deep.training import Training
 

@@ -19,6 +19,9 @@ _NUM_ROUNDS = 40
 _IN_TURN_FROM = 15_000
 _SETTLED = 0.05  # Nats a row.
 
+bind: Callable[..., Partial] = Partial
+"""Like `functools.partial`, but a pytree: new arrays bound to one function compile nothing."""
+
 
 class Training(Record):
     """How to train a network.
@@ -70,9 +73,11 @@ def host_generator(key: Array) -> np.random.Generator:
     return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
 
-def shuffled(key: Array, num_networks: int, num_rows: int) -> Floats:
-    """A different order of the rows for each network."""
+def shuffled(key: Array, num_networks: int, num_rows: int, *, resample: bool = False) -> Floats:
+    """A different order of the rows for each network, or a different bootstrap sample."""
     rng = host_generator(key)
+    if resample:
+        return rng.integers(num_rows, size=(num_networks, num_rows), dtype=np.int32)
     return rng.permuted(np.tile(np.arange(num_rows, dtype=np.int32), (num_networks, 1)), axis=1)
 
 
@@ -138,8 +143,8 @@ def descend(
     if min(training.num_steps, training.batch_size) < 1 or not training.learning_rate > 0:
         raise ValueError(f"num_steps, batch_size and learning_rate must be positive: {training}")
     length = -(-training.num_steps // _NUM_ROUNDS)
-    step = Partial(descent_step, loss, Partial(_annealed, training))
-    states = start_descent(Partial(_annealed, training), weights)
+    step = bind(descent_step, loss, bind(_annealed, training))
+    states = start_descent(bind(_annealed, training), weights)
     best_score, stale, losses = np.inf, 0, []
     for states, value in rounds(key, step, states, batches, _NUM_ROUNDS, length):  # noqa: B020
         losses.append(value)

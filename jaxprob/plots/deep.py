@@ -1,5 +1,7 @@
 """Plots of a network's uncertainty. Call one again on the same Axes to compare models."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from scipy.stats import binom, norm
@@ -116,7 +118,7 @@ def _named(label: str | None, summary: str) -> str:
     return "\N{ZERO WIDTH SPACE}" + label.replace("$", r"\$") + ": " + summary if label else summary
 
 
-def _finish(ax: Axes, xlabel: str, ylabel: str, corner: str) -> Axes:
+def _finish(ax: Axes, xlabel: str, ylabel: str, corner: Any) -> Axes:
     ax.set(xlabel=xlabel, ylabel=ylabel)
     ax.legend(loc=corner, fontsize="small", edgecolor="none")
     return ax

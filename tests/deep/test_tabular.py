@@ -91,6 +91,7 @@ COUNT = np.arange(20.0)
         (np.where(COUNT == 3, np.inf, COUNT), COUNT, "infinite; see row 3"),
         (pl.DataFrame({"id": COUNT.astype(str)}), COUNT, "'id' is text with 20 different"),
         (pd.DataFrame({"day": pd.date_range("2020", periods=20)}), COUNT, "'day' of x must hold"),
+        (["n/a", *range(19)] * 3, np.tile(COUNT, 3), r"numbers as text.*n/a"),
         (COUNT, np.c_[COUNT, COUNT], "one value a row"),
     ],
 )

@@ -1,0 +1,157 @@
+"""A normal posterior on a linear layer: how it predicts, and is tuned on held-out rows."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob._arrays import (
+    AnyArray,
+    ArrayLike,
+    as_floats,
+    nan_unless,
+    require_finite,
+)
+from jaxprob._record import Record, static
+from jaxprob._weights import on_host
+from jaxprob.calibration._blocks import on_device
+from jaxprob.deep._curvature import Curvature, precise
+from jaxprob.deep._likelihoods import as_logits, check_targets
+from jaxprob.deep.predictions import Prediction, RegressionPrediction, mix_logits
+
+
+class Laplace(Record):
+    """A posterior on the map from `d` features to `k` outputs.
+
+    Attributes:
+        coefficients: `(d + 1, k)` mode. It multiplies `features - centre`, then `constant`.
+        curvature: Of the likelihood there.
+        prior_precision: Of each coefficient.
+        noise: The standard deviation of a regression's noise.
+        log_evidence: The log marginal likelihood, before any tuning on validation rows.
+        converged: Whether the search for the mode and the tuning settled.
+        centre: `(d,)`.
+        constant: The feature that carries the bias, or 0.
+        offset: Added to a regression's output.
+        likelihood: "gaussian" or "categorical".
+        num_samples: How many draws of the logits a prediction mixes.
+    """
+
+    coefficients: AnyArray
+    curvature: Curvature
+    prior_precision: AnyArray
+    noise: AnyArray
+    log_evidence: AnyArray
+    converged: AnyArray
+    centre: AnyArray
+    constant: AnyArray
+    offset: AnyArray
+    likelihood: str = static()
+    num_samples: int = static()
+
+    def predict(self, features: ArrayLike) -> Prediction:
+        """The predictive distribution for `(n, d)` features. Every call uses the same draws."""
+        design, ok = self._design(features)
+        prediction: Prediction = nan_unless(ok, _predict(self, design))
+        if isinstance(prediction, RegressionPrediction):
+            return prediction.replace(mean=self.offset + on_host(prediction.mean))
+        return prediction
+
+    def output_covariance(self, features: ArrayLike) -> Array:
+        """The `(n, k, k)` posterior covariance of each row's logits, or of its mean."""
+        design, ok = self._design(features)
+        covariance: Array = _covariance(self, design)
+        return nan_unless(ok, covariance)
+
+    @property
+    def _variances(self) -> Array:
+        return 1 / (self.curvature.values / self.noise**2 + self.prior_precision)
+
+    def _design(self, features: ArrayLike) -> tuple[Array, Array | bool]:
+        table, ok = check_features(features)
+        if table.shape[1:] != self.centre.shape:
+            raise ValueError(f"this was fitted on {len(self.centre)} features; got {table.shape}")
+        return with_constant(on_device(table - self.centre), self.constant), ok
+
+
+def check_features(features: ArrayLike) -> tuple[AnyArray, Array | bool]:
+    """Convert an `(n, d)` table, and say whether it is finite."""
+    table = on_host(as_floats(features, "features", ndim=2))
+    if not table.size:
+        raise ValueError(f"features must not be empty; got shape {table.shape}")
+    return table, require_finite(table, "features")
+
+
+@jax.jit
+def with_constant(table: AnyArray, constant: AnyArray) -> Array:
+    """Append the feature that carries the bias."""
+    return jnp.pad(table, ((0, 0), (0, 1)), constant_values=jnp.asarray(constant, table.dtype))
+
+
+@jax.jit
+@precise
+def _predict(fitted: Laplace, design: Array) -> Prediction:
+    curvature, variances = fitted.curvature, fitted._variances
+    outputs = design @ fitted.coefficients
+    if curvature.structure != "full":
+        spread = jnp.square(design @ curvature.axes) @ variances
+    if fitted.likelihood == "gaussian":
+        epistemic = spread[:, 0]
+        aleatoric = jnp.full_like(epistemic, fitted.noise**2)
+        scales = jnp.sqrt(aleatoric + epistemic)[None]
+        return RegressionPrediction(outputs[:, 0], aleatoric, epistemic, 0 * scales, scales)
+
+    # All rows share each draw, and draws come in mirrored pairs.
+    shape = variances.shape if curvature.structure == "full" else variances.shape[1:]
+    half = jax.random.normal(jax.random.key(0), (-(-fitted.num_samples // 2), *shape), design.dtype)
+    normals = jnp.stack([half, -half], axis=1).reshape(-1, *shape)
+    stds = jnp.sqrt(variances if curvature.structure == "full" else spread)
+
+    def draw(index: Array) -> Array:
+        if curvature.structure == "full":
+            return as_logits(outputs + design @ curvature.to_coefficients(stds * normals[index]))
+        return as_logits(outputs + curvature.to_classes(stds * normals[index]))
+
+    return mix_logits(draw, fitted.num_samples)
+
+
+@jax.jit
+@precise
+def _covariance(fitted: Laplace, design: Array) -> Array:
+    curvature, variances = fitted.curvature, fitted._variances
+    if curvature.structure == "full":
+        loadings = jnp.einsum("nd,dke->nke", design, curvature.axes.reshape(*variances.shape, -1))
+        return jnp.einsum("nke,e,nje->nkj", loadings, variances.ravel(), loadings)
+    rotation = curvature.to_classes(jnp.eye(variances.shape[1]))
+    spread = jnp.square(design @ curvature.axes) @ variances
+    return jnp.einsum("ek,ne,ej->nkj", rotation, spread, rotation)
+
+
+def tuned(
+    fitted: Laplace, features: ArrayLike, y: ArrayLike, free_prior: bool, free_noise: bool
+) -> Laplace:
+    """Move the free settings to the best held-out loss on a grid."""
+    design, _ = fitted._design(features)
+    shape = len(design), fitted.coefficients.shape[1]
+    targets, _ = check_targets(fitted.likelihood, y, len(design), shape)  # type: ignore[arg-type]
+    precisions = fitted.prior_precision * (np.logspace(-2, 4, 13) if free_prior else np.ones(1))
+    noises = fitted.noise * np.ones(1)
+    if fitted.likelihood == "gaussian":
+        targets = targets - fitted.offset
+        if free_noise:
+            errors = targets - (design @ fitted.coefficients)[:, 0]
+            noises = jnp.sqrt(jnp.mean(errors**2)) * np.linspace(0.3, 1, 8)
+    precision, noise = _best_on_grid(fitted, design, targets, precisions, noises)
+    return fitted.replace(prior_precision=precision, noise=noise)
+
+
+@jax.jit
+def _best_on_grid(
+    fitted: Laplace, design: Array, y: Array, precisions: Array, noises: Array
+) -> Array:
+    def score(pair: Array) -> Array:
+        prediction = _predict(fitted.replace(prior_precision=pair[0], noise=pair[1]), design)
+        return jnp.asarray(prediction.log_prob(y).mean())
+
+    grid = jnp.stack(jnp.meshgrid(precisions, noises), axis=-1).reshape(-1, 2)
+    return grid[jnp.nanargmax(jax.lax.map(score, grid))]
