@@ -146,7 +146,7 @@ def _with_slope(z: Array) -> tuple[Array, Array]:
 
 @jax.jit
 def _log_improvement_or_gain(gain: Array, std: Array) -> Array:
-    certain = std <= float(np.finfo(jnp.result_type(gain, std)).tiny) ** 0.25 * jnp.abs(gain)
+    certain = std <= float(np.finfo(jnp.result_type(gain, std)).tiny) ** 0.4 * jnp.abs(gain)
     gains = certain & (gain > 0)
     log_gain = jnp.where(gains, jnp.log(jnp.where(gains, gain, 1)), -jnp.inf)
     return jnp.where(certain, log_gain, log_improvement(gain, jnp.where(certain, 1, std)))

@@ -45,18 +45,14 @@ class Categorical(Record):
         object.__setattr__(self, "choices", tuple(map(plain, self.choices)))
         if not self.choices:
             raise ValueError("choices must not be empty")
+        positions = self.positions()
         for position, choice in enumerate(self.choices):
-            if self.index(choice) != position:
+            if positions[identity(choice)] != position:
                 raise ValueError(f"choices must differ; {choice!r} is listed twice")
 
-    def index(self, value: Any) -> int | None:
-        """The position of `value` among the choices, if it is one. True is not 1 here."""
-        value = plain(value)
-        for position, choice in enumerate(self.choices):
-            same_kind = isinstance(choice, bool) == isinstance(value, bool)
-            if choice is value or (same_kind and np.array_equal(*map(_boxed, (choice, value)))):
-                return position
-        return None
+    def positions(self) -> dict[Any, int]:
+        """The position of each choice, by its `identity`."""
+        return {identity(choice): position for position, choice in enumerate(self.choices)}
 
 
 type Parameter = Real | Integer | Categorical
@@ -106,7 +102,7 @@ class Pool(Record):
         if gaps and any(numbers):
             raise ValueError(f"column {name!r} has a missing or infinite value in row {gaps[0]}")
         if not all(numbers):
-            return Categorical(list({repr(value): value for value in column}.values()))
+            return Categorical(list({identity(value): value for value in column}.values()))
         low, high = min(column), max(column)
         log = _spaced_by_factors(column) if self.log is None else name in self.log
         whole = all(isinstance(value, int) for value in column)
@@ -118,6 +114,16 @@ def plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def identity(choice: Any) -> Any:
+    """A key that equal choices share, even lists and arrays. True is not 1 here."""
+    choice = plain(choice)
+    try:
+        hash(choice)
+    except TypeError:
+        return "unhashable", repr(choice)
+    return isinstance(choice, bool), choice
+
+
 def _spaced_by_factors(column: list[float]) -> bool:
     """Whether values span a factor of 10, with their median more central on a log scale."""
     low, median, high = np.quantile(np.unique(column), [0, 0.5, 1])
@@ -125,11 +131,6 @@ def _spaced_by_factors(column: list[float]) -> bool:
         return False
     linear, log = (median - low) / (high - low), math.log(median / low) / math.log(high / low)
     return bool(abs(log - 0.5) < abs(linear - 0.5))
-
-
-def _boxed(value: Any) -> Any:
-    """Arrays compare element by element; anything else compares as one object."""
-    return value if hasattr(value, "shape") else np.fromiter([value], object)
 
 
 def _check_range(parameter: Real | Integer) -> None:

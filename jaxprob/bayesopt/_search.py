@@ -184,6 +184,8 @@ def _trust_region(beliefs: Beliefs, cube: Cube, leader: Array) -> Array:
     """Half-widths in proportion to the length scales. They halve every 8 trials without a gain."""
     rates = jnp.where(cube.varies, beliefs.objective.posterior.kernel.rates, 1)  # type: ignore[attr-defined]
     shape = jnp.sqrt(jnp.exp(jnp.mean(jnp.log(rates), where=cube.varies)) / rates)
+    # A few short length scales among many long ones must not freeze the parameters that matter.
+    shape = jnp.maximum(shape, 0.5)
     stalled = jnp.sum(beliefs.eligible & (jnp.arange(len(beliefs.eligible)) > leader))
     return jnp.where(cube.categorical, 1, 0.2 * shape / (1 << stalled // 8 % 4))
 

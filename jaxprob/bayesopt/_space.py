@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxprob.bayesopt._cube import Cube
-from jaxprob.bayesopt._parameters import Categorical, Integer, Parameter, Pool, Real
+from jaxprob.bayesopt._parameters import Categorical, Integer, Parameter, Pool, Real, identity
 
 type Params = dict[str, Any]
 type Rows = NDArray[np.float64]
@@ -31,10 +31,15 @@ class Space:
     def __init__(self, space: SearchSpace) -> None:
         self.parameters = _parameters(space)
         self.cube = Cube(*map(np.array, zip(*map(_axis, self.parameters.values()), strict=True)))
+        self._positions = {
+            name: p.positions() for name, p in self.parameters.items() if isinstance(p, Categorical)
+        }
         self.listed: Rows | None = None
         counts = [int(count) + 1 for count in self.cube.high - self.cube.low]
         if isinstance(space, Pool):
-            columns = [self._column(name, column) for name, column in space.candidates.items()]
+            columns = [
+                [self._number(n, v) for v in column] for n, column in space.candidates.items()
+            ]
             self.listed = np.unique(np.transpose(columns), axis=0)
         elif (self.cube.discrete | ~self.cube.varies).all() and math.prod(counts) <= MAX_LISTED:
             positions = np.arange(math.prod(counts))[:, None] // np.cumprod([1, *counts[:-1]])
@@ -64,14 +69,10 @@ class Space:
             for name, p in self.parameters.items()
         }
 
-    def _column(self, name: str, values: list[Any]) -> list[float]:
-        numbers = {key: self._number(name, v) for key, v in {repr(v): v for v in values}.items()}
-        return [numbers[repr(value)] for value in values]
-
     def _number(self, name: str, value: Any) -> float:
         parameter = self.parameters[name]
         if isinstance(parameter, Categorical):
-            if (position := parameter.index(value)) is None:
+            if (position := self._positions[name].get(identity(value))) is None:
                 raise ValueError(f"{name} must be one of {list(parameter.choices)}; got {value!r}")
             return float(position)
         number = float(value) if hasattr(value, "__float__") else math.nan

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from jaxprob.bayesopt import Categorical, Integer, Optimizer, Pool, Result
-from jaxprob.bayesopt._parameters import Parameter
+from jaxprob.bayesopt._parameters import Parameter, identity
 from jaxprob.plots._style import BLUE, GREY, ORANGE, RED, styled
 
 
@@ -53,7 +53,10 @@ def surrogate(result: Result, x: str, y: str | None = None, *, ax: Axes | None =
 
     def places(name: str, values: list[Any]) -> list[Any]:
         parameter = parameters[name]
-        return list(map(parameter.index, values)) if isinstance(parameter, Categorical) else values
+        if not isinstance(parameter, Categorical):
+            return values
+        positions = parameter.positions()
+        return [positions[identity(value)] for value in values]
 
     grids = [_grid(parameters[name], 200 if y is None else 40) for name in names]
     lines = [places(name, grid) for name, grid in zip(names, grids, strict=True)]

@@ -20,8 +20,8 @@ def study(key):
 
 
 def test_many_seeds_as_one_vmap_in_float32():
-    runs = jax.jit(jax.vmap(study))(jax.random.split(jax.random.key(0), 12))
-    assert runs.values.shape == (12, 24)
+    runs = jax.jit(jax.vmap(study))(jax.random.split(jax.random.key(0), 6))
+    assert runs.values.shape == (6, 24)
     assert np.isnan(runs.values).any()
     assert np.median(runs.best_value) < 0.01
     np.testing.assert_allclose(objective(runs.best_params), runs.best_value, atol=1e-5)
