@@ -1,5 +1,6 @@
 """Every method on scikit-learn's digits: trained on 0 to 6, with 7, 8 and 9 as unfamiliar."""
 
+import sys
 import time
 
 import jax
@@ -44,7 +45,7 @@ def one_run(method, images, labels, seed):
 if __name__ == "__main__":
     images, labels = load_digits(return_X_y=True)
     rows = []
-    for method in ("single", *METHODS, "fit_classifier"):
+    for method in sys.argv[1:] or ("single", *METHODS, "fit_classifier"):
         runs = [one_run(method, images / 16, labels, seed) for seed in range(SEEDS)]
         means = {name: f"{np.mean([run[name] for run in runs]):.3f}" for name in runs[0]}
         warm = min(run["CPU seconds"] for run in runs)

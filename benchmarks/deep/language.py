@@ -14,12 +14,12 @@ def load(folder):
     return questions["answer"].to_list(), questions["gold"].to_list()
 
 
-def held_out_scores(agreement, correct, seed):
+def held_out_scores(vote, correct, seed):
     fit, test = np.random.default_rng(seed).permutation(len(correct)).reshape(2, -1)
-    repair = calibration.fit_platt(agreement[fit], correct[fit], from_probs=False)
+    repair = calibration.fit_platt(vote.log_odds[fit], correct[fit])
     reports = (
         deep.confidence_report(p, correct[test])
-        for p in (agreement[test], repair.predict(agreement[test]))
+        for p in (vote.agreement[test], repair.predict(vote.log_odds[test]))
     )
     return [(report.ece, report.curve.noise_floor, report.brier) for report in reports]
 
@@ -30,7 +30,7 @@ if __name__ == "__main__":
     correct = vote.correct(gold)
     print(f"One sample: {np.mean(np.array(answers) == np.array(gold)[:, None]):.4f}")
     print(deep.confidence_report(vote.agreement, correct))
-    scores = np.array([held_out_scores(vote.agreement, correct, seed) for seed in range(100)])
+    scores = np.array([held_out_scores(vote, correct, seed) for seed in range(100)])
     print(f"The repair lowers ECE in {np.sum(scores[:, 1, 0] < scores[:, 0, 0])} of 100 splits")
     columns = "ECE", "ECE by chance", "Brier"
     means = zip(("as it is", "repaired"), scores.mean(axis=0).tolist(), strict=True)

@@ -21,10 +21,11 @@ if __name__ == "__main__":
     )
     repair = calibration.fit_temperature(fitted.predict(features[held]).log_probs, labels[held])
     models = {
-        "the head alone": fitted.replace(prior_precision=1e20).predict,
-        "Laplace, by evidence": fitted.predict,
-        "Laplace, by validation": tuned.predict,
-        "Laplace, by evidence, then a temperature": lambda x: deep.from_logits(
+        "the head alone": fitted.replace(prior_precision=1e20, sharpening=1.0).predict,
+        "plain Laplace": fitted.replace(sharpening=1.0).predict,
+        "sharpened (the default)": fitted.predict,
+        "with validation rows": tuned.predict,
+        "the default, then a temperature": lambda x: deep.from_logits(
             repair.predict_log(fitted.predict(x).log_probs)[None]
         ),
     }

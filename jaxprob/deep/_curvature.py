@@ -14,7 +14,7 @@ from jax import Array
 
 from jaxprob._optimize import minimize
 from jaxprob._record import Record, static
-from jaxprob.deep._likelihoods import as_logits, mean_nll
+from jaxprob.deep._likelihoods import as_logits, class_nll
 
 type Structure = Literal["full", "kron", "kron-diagonal"]
 
@@ -116,12 +116,12 @@ def fit_categorical(
     structure: Structure,
 ) -> Fit:
     """Likewise. Without a head, alternate between finding the mode and tuning the prior."""
-    count, zero = len(labels), jnp.zeros((), design.dtype)
+    count, unit_noise = len(labels), jnp.ones((), design.dtype)
     spectrum = None if structure == "full" else _eigen(design.T @ design)
     natural = jnp.maximum(jnp.square(design).sum() / count, 1e-30)
 
     def nll(weights: Array) -> Array:
-        return count * mean_nll("categorical", design @ weights, zero, labels)
+        return count * class_nll(design @ weights, labels)
 
     def around(weights: Array, old: Array) -> Fit:
         probs = jax.nn.softmax(as_logits(design @ weights))[:, -num_outputs:]
@@ -133,7 +133,7 @@ def fit_categorical(
 
         new = jax.lax.fori_loop(0, 50, update, old) if prior_precision is None else old
         evidence = _log_evidence(nll(weights), weights, curvature.values, new)
-        return Fit(weights, curvature, new, zero + 1, evidence, jnp.isfinite(evidence))
+        return Fit(weights, curvature, new, unit_noise, evidence, jnp.isfinite(evidence))
 
     def refit(state: tuple[Fit, Array]) -> tuple[Fit, Array]:
         (weights, curvature, precision, *_), iters = state

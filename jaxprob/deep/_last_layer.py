@@ -1,5 +1,7 @@
 """A normal posterior on a linear layer: how it predicts, and is tuned on held-out rows."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,8 +18,10 @@ from jaxprob._record import Record, static
 from jaxprob._weights import on_host
 from jaxprob.calibration._blocks import on_device
 from jaxprob.deep._curvature import Curvature, precise
-from jaxprob.deep._likelihoods import as_logits, check_targets
+from jaxprob.deep._likelihoods import as_logits, check_targets, class_nll
 from jaxprob.deep.predictions import Prediction, RegressionPrediction, mix_logits
+
+_SHARPENING_ROWS, _SHARPENING_DRAWS = 500, 16
 
 
 class Laplace(Record):
@@ -33,6 +37,7 @@ class Laplace(Record):
         centre: `(d,)`.
         constant: The feature that carries the bias, or 0.
         offset: Added to a regression's output.
+        sharpening: Multiplies a classifier's logits at the mode. 1 gives plain Laplace.
         likelihood: "gaussian" or "categorical".
         num_samples: How many draws of the logits a prediction mixes.
     """
@@ -46,6 +51,7 @@ class Laplace(Record):
     centre: AnyArray
     constant: AnyArray
     offset: AnyArray
+    sharpening: AnyArray
     likelihood: str = static()
     num_samples: int = static()
 
@@ -88,31 +94,57 @@ def with_constant(table: AnyArray, constant: AnyArray) -> Array:
     return jnp.pad(table, ((0, 0), (0, 1)), constant_values=jnp.asarray(constant, table.dtype))
 
 
+def _spread(fitted: Laplace, design: Array) -> Array:
+    """In a factored form, the `(n, k)` variances of the outputs along the classes' axes."""
+    return jnp.square(design @ fitted.curvature.axes) @ fitted._variances
+
+
+def _deviations(fitted: Laplace, design: Array, count: int) -> Callable[[Array], Array]:
+    """Numbered draws of the `(n, k)` outputs about their mode: mirrored pairs that rows share."""
+    curvature, full = fitted.curvature, fitted.curvature.structure == "full"
+    stds = jnp.sqrt(fitted._variances if full else _spread(fitted, design))
+    shape = stds.shape if full else stds.shape[1:]
+    half = jax.random.normal(jax.random.key(0), (-(-count // 2), *shape), design.dtype)
+    normals = jnp.stack([half, -half], axis=1).reshape(-1, *shape)
+    if full:
+        return lambda index: design @ curvature.to_coefficients(stds * normals[index])
+    return lambda index: curvature.to_classes(stds * normals[index])
+
+
 @jax.jit
 @precise
 def _predict(fitted: Laplace, design: Array) -> Prediction:
-    curvature, variances = fitted.curvature, fitted._variances
-    outputs = design @ fitted.coefficients
-    if curvature.structure != "full":
-        spread = jnp.square(design @ curvature.axes) @ variances
-    if fitted.likelihood == "gaussian":
-        epistemic = spread[:, 0]
-        aleatoric = jnp.full_like(epistemic, fitted.noise**2)
-        scales = jnp.sqrt(aleatoric + epistemic)[None]
-        return RegressionPrediction(outputs[:, 0], aleatoric, epistemic, 0 * scales, scales)
+    outputs = design @ fitted.coefficients * fitted.sharpening
+    if fitted.likelihood == "categorical":
+        deviation = _deviations(fitted, design, fitted.num_samples)
+        return mix_logits(lambda index: as_logits(outputs + deviation(index)), fitted.num_samples)
+    epistemic = _spread(fitted, design)[:, 0]
+    aleatoric = jnp.full_like(epistemic, fitted.noise**2)
+    scales = jnp.sqrt(aleatoric + epistemic)[None]
+    return RegressionPrediction(outputs[:, 0], aleatoric, epistemic, 0 * scales, scales)
 
-    # All rows share each draw, and draws come in mirrored pairs.
-    shape = variances.shape if curvature.structure == "full" else variances.shape[1:]
-    half = jax.random.normal(jax.random.key(0), (-(-fitted.num_samples // 2), *shape), design.dtype)
-    normals = jnp.stack([half, -half], axis=1).reshape(-1, *shape)
-    stds = jnp.sqrt(variances if curvature.structure == "full" else spread)
 
-    def draw(index: Array) -> Array:
-        if curvature.structure == "full":
-            return as_logits(outputs + design @ curvature.to_coefficients(stds * normals[index]))
-        return as_logits(outputs + curvature.to_classes(stds * normals[index]))
+@jax.jit
+@precise
+def best_sharpening(fitted: Laplace, design: Array, labels: Array) -> Array:
+    """The factor on a classifier's mode that maximises the ELBO on its training rows.
 
-    return mix_logits(draw, fitted.num_samples)
+    Where classes barely overlap the true posterior is skewed, with its mean well beyond its mode. A
+    normal about the mode puts mass on heads that the data rule out, and is far too unsure.
+    """
+    factors, stride = np.geomspace(1, 4, 13), -(-len(labels) // _SHARPENING_ROWS)
+    outputs = design[::stride] @ fitted.coefficients
+    deviation = _deviations(fitted, design[::stride], _SHARPENING_DRAWS)
+    draws = jax.vmap(deviation)(jnp.arange(_SHARPENING_DRAWS))
+    penalty = fitted.prior_precision * jnp.square(fitted.coefficients).sum() / 2
+
+    def free_energy(factor: Array) -> Array:
+        logits = (factor * outputs + draws).reshape(-1, outputs.shape[1])
+        repeated = jnp.tile(labels[::stride], _SHARPENING_DRAWS)
+        return len(labels) * class_nll(logits, repeated) + penalty * factor**2
+
+    grid = jnp.asarray(factors, design.dtype)
+    return grid[jax.lax.map(free_energy, grid).argmin()]
 
 
 @jax.jit
@@ -123,8 +155,7 @@ def _covariance(fitted: Laplace, design: Array) -> Array:
         loadings = jnp.einsum("nd,dke->nke", design, curvature.axes.reshape(*variances.shape, -1))
         return jnp.einsum("nke,e,nje->nkj", loadings, variances.ravel(), loadings)
     rotation = curvature.to_classes(jnp.eye(variances.shape[1]))
-    spread = jnp.square(design @ curvature.axes) @ variances
-    return jnp.einsum("ek,ne,ej->nkj", rotation, spread, rotation)
+    return jnp.einsum("ek,ne,ej->nkj", rotation, _spread(fitted, design), rotation)
 
 
 def tuned(

@@ -58,9 +58,15 @@ def as_normal(outputs: Array, log_noise: Array) -> tuple[Array, Array]:
     return table[:, 0], jnp.broadcast_to(jnp.exp(log_noise), len(table))
 
 
+def class_nll(outputs: Array, labels: Array) -> Array:
+    """The mean cross-entropy of a batch. A mask has a cheaper gradient than a gather."""
+    log_probs = jax.nn.log_softmax(as_logits(outputs))
+    own = labels[:, None] == jnp.arange(log_probs.shape[1])
+    return -jnp.where(own, log_probs, 0).sum() / len(labels)
+
+
 def mean_nll(likelihood: Likelihood, outputs: Array, log_noise: Array, y: Array) -> Array:
     """The mean negative log likelihood of a batch."""
     if likelihood == "categorical":
-        log_probs = jax.nn.log_softmax(as_logits(outputs))
-        return -jnp.where(y[:, None] == jnp.arange(log_probs.shape[1]), log_probs, 0).sum() / len(y)
+        return class_nll(outputs, y)
     return -norm.logpdf(y, *as_normal(outputs, log_noise)).mean()

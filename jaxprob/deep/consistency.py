@@ -32,6 +32,12 @@ class Consistency(Record):
     num_distinct: Floats
     num_samples: Floats
 
+    @property
+    def log_odds(self) -> Floats:
+        """`(n,)` log odds of `agreement`, kept finite by half a vote each way, for a repair."""
+        votes = self.agreement * self.num_samples
+        return np.log((votes + 0.5) / (self.num_samples - votes + 0.5))
+
     def correct(
         self, gold: Iterable[Any], *, normalize: Normalize | None = None, same: Same | None = None
     ) -> Floats:

@@ -19,7 +19,7 @@ from jaxprob._arrays import (
 )
 from jaxprob.calibration._blocks import on_device
 from jaxprob.deep._curvature import Fit, Structure, fit_categorical, fit_gaussian
-from jaxprob.deep._last_layer import Laplace, check_features, tuned, with_constant
+from jaxprob.deep._last_layer import Laplace, best_sharpening, check_features, tuned, with_constant
 from jaxprob.deep._likelihoods import check_targets
 from jaxprob.deep._network import ApplyFn, Network, check_inputs, flatten, take
 from jaxprob.deep._problem import check_count
@@ -42,6 +42,7 @@ def fit_laplace_features(
     noise: ArrayLike | None = None,
     structure: Structure | None = None,
     validation: tuple[ArrayLike, ArrayLike] | None = None,
+    sharpen: bool = True,
     intercept: bool = True,
     num_classes: int | None = None,
     num_samples: int = 100,
@@ -60,6 +61,8 @@ def fit_laplace_features(
             to 256 classes, then "kron-diagonal". A regression is always exact.
         validation: Held-out `(features, y)`. The precision and noise, unless given, are then moved
             to the best held-out loss on a grid. The mode stays.
+        sharpen: Static. Scale a classifier's logits at the mode by the factor from 1 to 4 with
+            the best ELBO. Plain Laplace, without it, is far too unsure on easy classes.
         intercept: Static. Whether a fitted head has a bias, under a broad prior about the data's
             centre. A given head's bias has the same prior as its weights.
         num_classes: Static, for a fitted head. By default, one more than the largest label.
@@ -112,7 +115,11 @@ def fit_laplace_features(
             fit = jax.device_get(
                 fit_gaussian(design, targets.astype(float) - offset, coefficients, *given)
             )
-    fitted = Laplace(*fit, centre, constant, offset, likelihood, num_samples)
+    fitted = Laplace(
+        *fit, centre, constant, offset, np.ones((), np.float32), likelihood, num_samples
+    )
+    if sharpen and likelihood == "categorical":
+        fitted = fitted.replace(sharpening=best_sharpening(fitted, design, targets))
     if validation is not None:
         fitted = tuned(fitted, *validation, prior_precision is None, noise is None)
     return nan_unless(ok & targets_ok, fitted)

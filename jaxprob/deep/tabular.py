@@ -22,6 +22,7 @@ from jaxprob._record import Record, static
 from jaxprob._weights import on_host
 from jaxprob.deep._columns import Encoder, fit_encoder, is_missing
 from jaxprob.deep._committee import fit_committee, forward
+from jaxprob.deep._likelihoods import class_nll
 from jaxprob.deep._network import take
 from jaxprob.deep.predictions import ClassPrediction, RegressionPrediction, mix_logits, one_a_row
 from jaxprob.deep.training import Training
@@ -129,7 +130,7 @@ def fit_classifier(
             "more, and two rows a class on average. For a quantity, use fit_regressor"
         )
     design = inputs, codes, encoder.num_waves, (*hidden, len(classes))
-    fit, *held_out = fit_committee(key, *design, num_members, training, _class_loss, _class_score)
+    fit, *held_out = fit_committee(key, *design, num_members, training, class_nll, _class_score)
     temperature = float(_TEMPERATURES[_tempered_losses(*held_out).argmin()])
     return Classifier(encoder, fit.weights, temperature, tuple(classes.tolist()), fit.converged)
 
@@ -196,10 +197,6 @@ def _calibrate(outputs: Floats, y: Floats) -> tuple[Floats, Floats]:
 
     level, power, tails = optimize.minimize(loss, start, bounds=[(-20, 5), (0, 1.5), (-5, 6)]).x
     return np.array([np.exp(level - power * typical), power]), 3 + np.exp(tails)
-
-
-def _class_loss(logits: Array, labels: Array) -> Array:
-    return -(jax.nn.one_hot(labels, logits.shape[1]) * jax.nn.log_softmax(logits)).sum(1).mean()
 
 
 def _class_score(logits: Floats, labels: Floats) -> float:

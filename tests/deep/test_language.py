@@ -38,7 +38,7 @@ def test_published_samples_and_their_repair(shared_data):
     ]
     assert np.mean(singles) == pytest.approx(0.8036, abs=1e-4)
     assert vote.correct(gold).mean() == 0.83
-    (before, *_), (after, *_) = held_out_scores(vote.agreement, vote.correct(gold), seed=0)
+    (before, *_), (after, *_) = held_out_scores(vote, vote.correct(gold), seed=0)
     assert after < before
 
 

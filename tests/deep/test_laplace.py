@@ -75,7 +75,15 @@ def test_the_full_form_inverts_the_true_hessian():
 @pytest.mark.parametrize("structure", ["full", "kron", "kron-diagonal"])
 def test_predictions_average_over_the_logits_covariance(structure):
     x, y, head, new = problem(300, 10, 4)
-    fitted = fit(x, y, likelihood="categorical", head=head, structure=structure, num_samples=2000)
+    fitted = fit(
+        x,
+        y,
+        likelihood="categorical",
+        head=head,
+        structure=structure,
+        num_samples=2000,
+        sharpen=False,
+    )
     new, rng = 2 * new[:3], np.random.default_rng(0)
     rows = zip(
         new @ head[0] + head[1], np.asarray(fitted.output_covariance(new), float), strict=True
@@ -107,6 +115,19 @@ def test_a_fitted_head_is_penalised_logistic_regression(classes):
     )
     assert fitted.converged
     np.testing.assert_allclose(fitted.coefficients[:-1].T, reference.fit(x, y).coef_, atol=0.03)
+
+
+def test_sharpening_brings_separable_classes_near_the_exact_posterior():
+    x = np.linspace(-2, 2, 40)[:, None]
+    slopes = np.linspace(-20, 60, 2000)
+    posterior = special.softmax(special.log_expit(np.abs(x) * slopes).sum(0) - 0.01 * slopes**2 / 2)
+    exact_miss = special.expit(-0.5 * slopes) @ posterior
+    options = {"likelihood": "categorical", "prior_precision": 0.01, "intercept": False}
+    fitted = fit(x, x[:, 0] > 0, num_samples=2000, **options)
+    sharp, plain = (
+        f.predict([[0.5]]).probs[0, 0] for f in (fitted, fitted.replace(sharpening=1.0))
+    )
+    assert abs(sharp - exact_miss) < abs(plain - exact_miss) / 3
 
 
 def test_thousands_of_classes_take_little_memory():

@@ -32,7 +32,7 @@ def test_epistemic_rises_away_from_the_data(method):
 @pytest.mark.parametrize("method", METHODS)
 def test_epistemic_shrinks_with_more_data(method):
     ratio = spread(method, MANY, INSIDE) / spread(method, FEW, INSIDE)
-    # The documented weak cases: a plain ensemble's spread is set by its starts, dropout's by its rate.
+    # Known weak cases: a plain ensemble's spread is set by its starts, and dropout's by its rate.
     assert ratio < {"ensemble": 1.0, "dropout": 1.5}.get(method, 0.6)
 
 
