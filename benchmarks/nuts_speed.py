@@ -73,7 +73,7 @@ def hazard_arguments(rows):
     return exposure, rows["knots"], rows["rate"], rows["events"]
 
 
-def jaxprob(rows):
+def jaxprob(rows, **options):
     from jaxprob import inference, models
 
     def sample(seed, draws):
@@ -87,10 +87,15 @@ def jaxprob(rows):
             num_warmup=min(draws, 300),
             log_likelihood=False,
             quiet=True,
+            **options,
         ).posterior
 
     sample(0, 1)
     return lambda seed: sample(seed, 1000)
+
+
+def jaxprob_at_peers_acceptance(rows):
+    return jaxprob(rows, target_accept=0.8)
 
 
 def numpyro(rows):
@@ -146,7 +151,7 @@ def measure(library, kind):
     began = time.perf_counter()
     sample = globals()[library](rows)
     setup, seconds, sizes = time.perf_counter() - began, [], []
-    for seed in (1, 2, 3) if kind == "merged" or library == "jaxprob" else (1,):
+    for seed in (1, 2, 3):
         began = time.perf_counter()
         draws = sample(seed)
         seconds.append(time.perf_counter() - began)
@@ -171,7 +176,12 @@ def main():
     write_rows()
     results = []
     for kind in ("weekly", "merged"):
-        for library in sys.argv[1:] or ["jaxprob", "nutpie", "numpyro"]:
+        for library in sys.argv[1:] or [
+            "jaxprob",
+            "jaxprob_at_peers_acceptance",
+            "nutpie",
+            "numpyro",
+        ]:
             python = (
                 peer_python("nutpie", "pymc", "nutpie") if library == "nutpie" else sys.executable
             )

@@ -94,7 +94,11 @@ def pooled(name: str, factor: str, codes: Array, count: int, scale: Any, informa
     with numpyro.plate(factor, count):
         effect = numpyro.sample(f"{name}_effect", _Effects(spread, known))
         numpyro.deterministic(f"{name}_z", effect / spread)
-    return jnp.asarray(effect)[codes]
+    # Neighbouring rows read different copies, so that the gradient's additions need not queue.
+    copies = 8 if len(codes) > 32 * count else 1
+    return jnp.repeat(effect, copies)[
+        copies * jnp.asarray(codes, int) + jnp.arange(len(codes)) % copies
+    ]
 
 
 def effects(
