@@ -34,7 +34,9 @@ class _Log(NamedTuple):
     """Arrays `(2, rows)` for waiting and for acting. Each score's mean is that arm's outcome."""
 
     chances: Array
+    weights: Array
     scores: Array
+    largest_error: Array
     ok: Array | bool
 
 
@@ -64,7 +66,7 @@ def action_effect(
     """
     log = _scored(acted, outcomes, propensities, predictions)
     usable = (log.chances > 0).all(0)
-    found = _mean(log.scores[1] - log.scores[0], usable, clusters, level)
+    found = _mean(log, jnp.array([[-1], [1]]), usable, clusters, level)
     took = jnp.asarray(as_floats(acted, "acted")) == 1
     seen_both = (usable & took).any() & (usable & ~took).any()
     return Estimate(*nan_unless(log.ok & seen_both, found), overlap=usable.mean())
@@ -91,7 +93,7 @@ def policy_value(
     ok = log.ok & require((target >= 0) & (target <= 1), "policy must be in [0, 1]")
     wanted = jnp.stack([1 - target, target])
     usable = ((log.chances > 0) | (wanted == 0)).all(0)
-    found = _mean((wanted * log.scores).sum(0), usable, clusters, level)
+    found = _mean(log, wanted, usable, clusters, level)
     return Estimate(*nan_unless(ok & usable.all(), found), overlap=usable.mean())
 
 
@@ -114,11 +116,15 @@ def _scored(
         model = jnp.asarray(as_floats(predictions, "predictions", ndim=2)).T
         same_shape(predictions=model.T, expected=chances.T)
         ok &= require_finite(model.T, "predictions")
-    return _Log(chances, model + weights * (y - model), ok)
+    largest_error = (jnp.abs(y - model) * (weights > 0)).max()
+    return _Log(chances, weights, model + weights * (y - model), largest_error, ok)
 
 
-def _mean(scores: Array, rows: Array, clusters: Any, level: float) -> tuple[Array, Array, Array]:
-    """The mean over `rows`, and a t interval from the clusters' total errors."""
+def _mean(
+    log: _Log, mix: Array, rows: Array, clusters: Any, level: float
+) -> tuple[Array, Array, Array]:
+    """The mean over `rows` of a mix of the arms, and a t interval from the clusters' errors."""
+    scores, weights = (mix * log.scores).sum(0), jnp.abs(mix) * log.weights * rows
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1; got {level}")
     labels = np.arange(len(scores)) if clusters is None else np.asarray(clusters)
@@ -128,6 +134,9 @@ def _mean(scores: Array, rows: Array, clusters: Any, level: float) -> tuple[Arra
     errors = jax.ops.segment_sum((scores - mean) * rows, codes, len(names))
     count = (jax.ops.segment_sum(1.0 * rows, codes, len(names)) > 0).sum()
     quantiles = stats.t.ppf((1 + level) / 2, np.arange(1, len(names) + 1))
-    error = jnp.sqrt((errors**2).sum() * count / (count - 1)) / rows.sum()
+    # An arm that has seen few rare events looks too steady, so each is granted one more.
+    typical_weight = (weights**2).sum(1) / jnp.maximum(weights.sum(1), 1)
+    unseen = ((typical_weight * log.largest_error) ** 2).sum()
+    error = jnp.sqrt((errors**2).sum() * count / (count - 1) + unseen) / rows.sum()
     reach = jnp.where(count > 1, jnp.asarray(quantiles)[count - 2] * error, jnp.inf)
     return mean, mean - reach, mean + reach

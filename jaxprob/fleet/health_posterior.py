@@ -83,7 +83,7 @@ def wear_model(guess: wear.Parameters, index: Array, flags: Array) -> None:
 def inputs(index: Floats, lives: wear.Lives, levels: int | None) -> tuple[Any, ...]:
     """The arguments of `wear_model`."""
     guess = jax.tree.map(np.float32, wear.first_guess(index[..., 0], lives, levels))
-    if (work := lives.watched.size * (2 * guess.first.size) ** 2) > MAX_WORK:
+    if (work := lives.watched.size * len(guess.chain().initial) ** 2) > MAX_WORK:
         raise InputError(
             f"this fleet is {work / MAX_WORK:.1f} times too large to fit health by NUTS or SVI; "
             'under [model], set fewer levels or health_inference = "em"'

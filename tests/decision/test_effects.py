@@ -50,3 +50,10 @@ def test_without_overlap_only_the_logged_policy_can_be_valued():
     assert (bool(other.known), other.overlap) == (False, 0.75)
     with pytest.raises(ValueError, match="propensity is 0; see row 0"):
         decision.action_effect([1], [1.0], [0.0])
+
+
+def test_a_small_arm_that_saw_no_rare_event_is_not_taken_as_certain():
+    rng, chance = np.random.default_rng(1), np.full((400, 5000), 0.02)
+    acted, failed = rng.random(chance.shape) < chance, rng.random(chance.shape) < 0.01
+    found = jax.jit(jax.vmap(decision.action_effect))(acted, failed, chance)
+    assert ((found.low < 0) & (found.high > 0)).mean() > 0.93

@@ -18,7 +18,7 @@ class WearChain(Record):
     Attributes:
         initial: `(states,)` for a new life.
         transition: `(states, states)`.
-        means: `(2, 2, levels)` of the index and its contrast, each without and with an episode.
+        means: `(2, 1 or 2, levels)` of the index and its contrast, without and with an episode.
         variances: Likewise.
         wear_risk: `(levels,)` the chance of failing by wear in one step.
         sudden_risk: The chance of failing in one step at any level.

@@ -57,12 +57,15 @@ def _expect(chain: WearChain, lanes: Lanes) -> Any:
 
 def _maximise(p: Parameters, expected: Any) -> Parameters:
     """The M step. Small pseudo-counts keep what the data barely touch near where it was."""
-    shape = (PACES, 2, len(p.heights))
-    steps, failures, *moments = np.moveaxis(expected.statistics.reshape(*shape, -1).sum(0), -1, 0)
-    moves = expected.moves.reshape(*shape, *shape)
+    shape, absent = (PACES, 1 + p.has_episodes, len(p.heights)), (0, 1 - p.has_episodes)
+    totals = np.pad(expected.statistics.reshape(*shape, -1).sum(0), [absent, (0, 0), (0, 0)])
+    (steps, failures, *moments), moves = (
+        np.moveaxis(totals, -1, 0),
+        expected.moves.reshape(shape * 2),
+    )
     readings = (_fit_reading(old, p.heights, *moments[i::2]) for i, old in enumerate(p.readings))
     p = _fit_risk(p.replace(readings=tuple(readings)), steps.sum(0), failures.sum(0))
-    episodes = moves.sum((0, 2, 3, 5)) + np.array([[10, 0.1], [1, 4]])
+    episodes = np.pad(moves.sum((0, 2, 3, 5)), absent) + np.array([[10, 0.1], [1, 4]])
     begin, end = episodes[[0, 1], [1, 0]] / episodes.sum(1)
     early = np.arange(shape[2]) < 0.4 * shape[2]
     first = (expected.starts.reshape(shape).sum(1) + 1e-3) * early

@@ -101,7 +101,7 @@ def fit_index(departure: Departure, lives: Lives) -> Index | None:
     damage = index.damage(departure)
     if len(run_ups(damage, lives).times) == 0:
         return None
-    passing = _false_alarms(damage, lives)[rows]
+    passing = false_alarms(damage, lives, _WARNING)[rows]
     return index.replace(contrast=_contrast(excess, passing, index, damage[rows] < _WARNING))
 
 
@@ -127,9 +127,9 @@ def _direction(excess: Floats, nearness: Floats) -> tuple[Floats, Floats]:
     return weights, response / max(weights @ response, 1e-30)
 
 
-def _false_alarms(damage: Floats, lives: Lives) -> NDArray[np.bool_]:
-    """Where the index is high, and later falls back of its own accord."""
-    high, clock = damage > _WARNING, np.arange(len(damage))[:, None]
+def false_alarms(damage: Floats, lives: Lives, height: float) -> NDArray[np.bool_]:
+    """Where the index is over `height`, and later falls back of its own accord."""
+    high, clock = damage > height, np.arange(len(damage))[:, None]
 
     def next_time(flags: NDArray[np.bool_]) -> Floats:
         return np.array(np.minimum.accumulate(np.where(flags, clock, len(clock))[::-1])[::-1])

@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import Floats
-from jaxprob._record import Record
+from jaxprob._record import Record, static
 from jaxprob.statespace.wear.chain import WearChain
-from jaxprob.statespace.wear.index import noise, run_ups
+from jaxprob.statespace.wear.index import false_alarms, noise, run_ups
 from jaxprob.statespace.wear.lives import Lives
 
 PACES = 4
@@ -60,13 +60,14 @@ class Parameters(Record):
     log_odds: Floats
     sudden_risk: float
     credence: float
+    has_episodes: bool = static()
 
     @jax.jit
     def chain(self) -> WearChain:
         """The hidden Markov model that these numbers describe."""
-        begin, end = self.episode_rates
-        episodes = jnp.array([[1 - begin, begin], [end, 1 - end]])
-        initial = (self.first[:, None] * episodes[[1, 0], [0, 1]][:, None]).ravel() + _ANY_MOVE
+        (begin, end), kinds = self.episode_rates, 1 + self.has_episodes
+        episodes = jnp.array([[1 - begin, begin], [end, 1 - end]])[:kinds, :kinds]
+        initial = (self.first[:, None] * jnp.array([[end], [begin]])[:kinds]).ravel() + _ANY_MOVE
         moves = self._wear()[:, None, :, :, None] * episodes[:, None, None, :, None]
         transition = moves.reshape(len(initial), -1) + _ANY_MOVE
         means, variances = jnp.array([r.moments(self.heights) for r in self.readings]).swapaxes(
@@ -75,8 +76,8 @@ class Parameters(Record):
         return WearChain(
             initial=initial / initial.sum(),
             transition=transition / transition.sum(1, keepdims=True),
-            means=means,
-            variances=variances,
+            means=means[:, :kinds],
+            variances=variances[:, :kinds],
             wear_risk=jnp.pad(jax.nn.sigmoid(self.log_odds), (1, 0)),
             sudden_risk=jnp.asarray(self.sudden_risk),
             credence=jnp.asarray(self.credence),
@@ -111,7 +112,11 @@ def first_guess(damage: Floats, lives: Lives, num_levels: int | None) -> Paramet
     folds = np.clip(2 * np.log(top / 2.5), 1.5, 5)
     slow, fast = np.quantile(seen.growth_times, [0.9, 0.1])
     durations = np.geomspace(1.1 * slow, fast / 1.1, PACES) * 0.8 * folds / -np.expm1(-folds)
-    levels = num_levels or int(np.clip(4 * round(np.median(durations) / 10), 20, 64))
+    levels, alarms = 4 * round(np.median(durations) / 10), false_alarms(damage, lives, 4.5)
+    # Slow wear with no false alarms is steady. It needs fine levels, and has no use for episodes.
+    steady = bool(levels > 40 and alarms.sum() < 1e-3 * lives.watched.sum())
+    levels = num_levels or (min(2 * levels, 128) if steady else int(np.clip(levels, 20, 64)))
+    durations *= 1.25 if steady else 1  # The baseline hides the start of such a climb.
     heights = top * np.expm1(np.linspace(0, folds, levels)) / np.expm1(folds)
     tries = np.ceil(1.1 * (levels - 1) / durations)
     failures, steps = int(lives.failed.sum()), int(lives.watched.sum())
@@ -133,4 +138,5 @@ def first_guess(damage: Floats, lives: Lives, num_levels: int | None) -> Paramet
         log_odds=np.clip(log_odds - np.log(durations.mean() / levels) - 1, -30, 3),
         sudden_risk=max(failures - warned, 0.5) / steps,
         credence=float(np.clip((1 - correlation) / (1 + correlation), 0.3, 0.7)),
+        has_episodes=not steady,
     )
