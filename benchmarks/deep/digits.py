@@ -29,12 +29,13 @@ def one_run(method, images, labels, seed):
     report = deep.evaluate(familiar, labels[test])
     detection = deep.ood_detection(familiar.entropy, novel.entropy)
     by_information = deep.ood_detection(familiar.epistemic, novel.epistemic).auroc
-    curve = deep.risk_coverage(familiar.entropy, familiar.labels != labels[test])
+    wrong = np.r_[familiar.labels != labels[test], np.ones(len(novel.entropy))]
+    curve = deep.risk_coverage(np.r_[familiar.entropy, novel.entropy], wrong)
     return {
         "NLL": report.nll,
         "ECE": report.ece,
         "accuracy": report.accuracy,
-        "accuracy on the surest 90%": 1 - curve.risk_at(0.9),
+        "accuracy after rejection": 1 - curve.risk_at(0.5),
         "AUROC, entropy": detection.auroc,
         "AUROC, mutual information": np.nan if method == "single" else by_information,
         "false positives at 95%": detection.false_positive_rate,

@@ -1,7 +1,6 @@
 """`fit_regressor`, with its defaults, on the 20 standard splits of four UCI sets."""
 
 import sys
-import time
 
 import jax
 import numpy as np
@@ -19,9 +18,7 @@ PUBLISHED = {
 
 
 def one_split(x, y, train, test, seed):
-    start = time.process_time()
     prediction = deep.fit_regressor(jax.random.key(seed), x[train], y[train]).predict(x[test])
-    seconds = time.process_time() - start
     nll = -np.asarray(prediction.log_prob(y[test]))
     low, high = prediction.interval(0.9)
     seen = set(map(tuple, x[train]))
@@ -32,7 +29,6 @@ def one_split(x, y, train, test, seed):
         nll[fresh].mean(),
         rmse,
         np.mean((low <= y[test]) & (y[test] <= high)),
-        seconds,
     )
 
 
@@ -40,7 +36,7 @@ def one_set(name):
     data = np.load(DATA / "uci_regression" / f"{name}.npz")
     splits = enumerate(zip(data["train_idx"], data["test_idx"], strict=True))
     runs = np.array([one_split(data["X"], data["y"].ravel(), *rows, seed) for seed, rows in splits])
-    nll, fresh, rmse, coverage, seconds = runs.mean(axis=0)
+    nll, fresh, rmse, coverage = runs.mean(axis=0)
     return {
         "set": name,
         "NLL": f"{nll:.3f} ± {runs[:, 0].std(ddof=1) / len(runs) ** 0.5:.3f}",
@@ -48,7 +44,6 @@ def one_set(name):
         "NLL, unrepeated rows": f"{fresh:.3f}",
         "RMSE": f"{rmse:.3f}",
         "90% intervals cover": f"{coverage:.1%}",
-        "CPU seconds a fit": f"{seconds:.1f}",
     }
 
 

@@ -15,8 +15,6 @@ from jaxprob._progress import progress
 from jaxprob._record import Record, static
 
 _NUM_ROUNDS = 40
-# On CPU, batched products lose to a loop once a network and its moments hold this many numbers.
-_IN_TURN_FROM = 15_000
 _SETTLED = 0.05  # Nats a row.
 
 bind: Callable[..., Partial] = Partial
@@ -112,16 +110,13 @@ def _round(
     size: int,
 ) -> tuple[Any, Array]:
     num_networks, num_rows = order.shape
-    state_size = sum(leaf.size for leaf in jax.tree.leaves(states)) // num_networks
-    in_turn = jax.default_backend() == "cpu" and state_size > _IN_TURN_FROM
-    each: Any = jax.lax.map if in_turn else lambda function, parts: jax.vmap(function)(parts)
 
     def advance(count: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
         states, total = carry
         rows = order[:, (count * size + jnp.arange(size)) % num_rows]
         batch = jax.tree.map(lambda column: column[rows], data)
         keys = jax.random.split(jax.random.fold_in(key, count), num_networks)
-        states, losses = each(lambda own: step(*own, count), (keys, states, batch))
+        states, losses = jax.vmap(step, (0, 0, 0, None))(keys, states, batch, count)
         return states, total + losses.mean() / length
 
     result: tuple[Any, Array] = jax.lax.fori_loop(first, first + length, advance, (states, 0.0))
