@@ -30,8 +30,8 @@ def median_regret(traces):
     return float(np.median([min(trace) for trace in traces]))
 
 
-def our_regret(name, **options):
-    return median_regret(ours.on_function(problems.functions(s)[name], s, **options) for s in SEEDS)
+def our_regret(name, seeds=SEEDS, **options):
+    return median_regret(ours.on_function(problems.functions(s)[name], s, **options) for s in seeds)
 
 
 def functions():
@@ -81,7 +81,9 @@ def tables():
 def strategies():
     names = ["auto", "global", "trust_region", "additive", "embedding"]
     wide = [name for name, problem in problems.functions(0).items() if len(problem.space) > 20]
-    print_table([{"function": n} | {s: our_regret(n, strategy=s) for s in names} for n in wide])
+    print_table(
+        [{"function": n} | {s: our_regret(n, range(5), strategy=s) for s in names} for n in wide]
+    )
 
 
 if __name__ == "__main__":
