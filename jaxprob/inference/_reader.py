@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from jaxprob._arrays import require
 from jaxprob.inference._problem import Layout, Problem, Sites, is_latent, is_observed, summed
 
-_BLOCK = 20
+_FEWEST, _MOST, _TERMS_A_BLOCK = 20, 250, 200_000
 
 
 class Reading(NamedTuple):
@@ -46,16 +46,18 @@ class Reader:
         problem: Problem,
         layout: Layout,
         centre: NDArray[Any],
+        rows: int,
         spawn: Callable[..., Future[Any]],
     ) -> None:
-        lowered = _read.lower(problem, layout, np.tile(centre, (_BLOCK, 1)))
-        self.num_terms = sum(x.size for x in lowered.out_info.terms.values()) // _BLOCK
+        self._block = min(max(_TERMS_A_BLOCK // max(rows, 1), _FEWEST), _MOST)
+        lowered = _read.lower(problem, layout, np.tile(centre, (self._block, 1)))
+        self.num_terms = sum(x.size for x in lowered.out_info.terms.values()) // self._block
         self._arguments, self._program = (problem, layout), spawn(lowered.compile)
 
     def __call__(self, positions: NDArray[Any], pointwise: bool = False) -> Reading:
         """For `(count, size)` positions. Only with `pointwise` are the `terms` kept."""
         (count, size), parts = positions.shape, []
-        for block in np.resize(positions, (-(-count // _BLOCK), _BLOCK, size)):
+        for block in np.resize(positions, (-(-count // self._block), self._block, size)):
             part = self._program.result()(*self._arguments, block)
             parts.append(jax.device_get(part if pointwise else part._replace(terms={})))
         joined: Reading = jax.tree.map(lambda *x: np.concatenate(x)[:count], *parts)

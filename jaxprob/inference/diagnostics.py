@@ -15,6 +15,8 @@ from jaxprob.inference._psis import array_stats
 MAX_RHAT = 1.01
 MIN_ESS = 400
 MIN_BFMI = 0.3
+MIN_SHARE, AMPLE_SHARE = 0.25, 0.9
+"""Bounds on the share of an approximation's draws that are effective once reweighted."""
 
 
 class Diagnosis(Record):
@@ -63,16 +65,18 @@ def importance_ratios(tree: DataTree) -> NDArray[Any] | None:
 
 
 def _of_approximation(tree: DataTree, ratios: NDArray[Any]) -> Diagnosis:
-    k, limit = float(_psis.smoothed(ratios[None])[1][0]), _psis.good_k(len(ratios))
+    (log_weights,), (k,) = _psis.smoothed(ratios[None])
+    limit, share = _psis.good_k(len(ratios)), 1 / np.exp(2 * log_weights).sum() / len(ratios)
     attrs, problems = tree["posterior"].attrs, []
     if not attrs["converged"]:
         problems.append(f"SVI had not settled after {attrs['num_steps']:,} steps: raise max_steps.")
-    if k > limit:
+    # Alone, k is noisy: it can miss a funnel, or condemn weights that are all but equal.
+    if share < MIN_SHARE or (k > limit and share < AMPLE_SHARE):
         problems.append(
-            f"The normal approximation is poor (Pareto k {k:.2f}, over {limit:.2f}), so its "
-            "intervals may be too narrow: use NUTS."
+            f"The normal approximation is poor (Pareto k {k:.2f}, against a limit of {limit:.2f}; "
+            f"{share:.0%} of its draws count), so its intervals may be too narrow: use NUTS."
         )
-    return Diagnosis(None, None, 0, k, not problems, tuple(problems))
+    return Diagnosis(None, None, 0, float(k), not problems, tuple(problems))
 
 
 @np.errstate(all="ignore")

@@ -88,7 +88,7 @@ def fit(
             jobs = [spawn(function, *row) for row in zip(*columns, strict=True)]
             return [job.result() for job in jobs]
 
-        read = Reader(problem, layout, centre, spawn)
+        read = Reader(problem, layout, centre, sum(map(np.size, observed.values())), spawn)
         if log_likelihood and read.num_terms * chains * num_samples > MOST_TERMS:
             raise ValueError(
                 f"{read.num_terms:,} observations by {chains * num_samples:,} draws is too many "

@@ -152,15 +152,15 @@ def test_em_climbs_to_the_maximum_that_gradients_find():
     start = truth.replace(transition=[[0.1]], emission=2 * truth.emission, emission_cov=np.eye(2))
     *em, best = (
         kalman.fit(start, readings, learn=learn, em_iters=n, max_iters=m, tol=1e-12)
-        for n, m in [(1, 0), (2, 0), (5, 0), (300, 0), (0, 200)]
+        for n, m in [(1, 0), (2, 0), (5, 0), (2000, 0), (0, 200)]
     )
     assert (np.diff([fitted.log_likelihood for fitted in em]) > 0).all()
     assert best.converged
     assert not em[0].converged
     for name in learn:
         np.testing.assert_allclose(vars(em[-1].model)[name], vars(best.model)[name], atol=1e-3)
-    np.testing.assert_allclose(best.model.transition, truth.transition, atol=0.15)
-    np.testing.assert_allclose(best.model.emission_cov, truth.emission_cov, rtol=0.25)
+    gain = best.log_likelihood - kalman.log_likelihood(truth, readings).sum()
+    assert 0 < 2 * gain < stats.chi2.ppf(0.995, 7)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxprob.statespace._unrolled import barrier
 from jaxprob.statespace.hmm.chains import IMPOSSIBLE, Chain, LogChain, Structure, build_chain
 
 # Sums run within blocks of steps and then across them, so that float32 holds on long series.
@@ -32,7 +33,7 @@ def forward(
     """
 
     def step(belief: Array, now: tuple[Any, Array]) -> tuple[Array, Any]:
-        belief, log_scale = chain.advance(belief, now[1], emit(now[0]))
+        belief, log_scale = chain.advance(belief, now[1], barrier(emit(now[0])))
         return belief, (belief, log_scale)
 
     last, (beliefs, log_scales) = jax.lax.scan(step, chain.encode(probs), (data, resets))
@@ -76,7 +77,8 @@ def expect[T](
             ),
             (beliefs, ends, starts, data),
         )
-        smoothed, tally = chain.retreat(belief, later, end)
+        belief, end, start, now = barrier((belief, end, start, now))
+        smoothed, tally = barrier(chain.retreat(belief, later, end))
         return smoothed, (jnp.where(start, smoothed, 0), tally, collect(now, smoothed))
 
     def add(a: Any, b: Any) -> Any:
