@@ -36,7 +36,7 @@ class Consistency(Record):
     def log_odds(self) -> Floats:
         """`(n,)` log odds of `agreement`, kept finite by half a vote each way, for a repair."""
         votes = self.agreement * self.num_samples
-        return np.log((votes + 0.5) / (self.num_samples - votes + 0.5))
+        return np.asarray(np.log((votes + 0.5) / (self.num_samples - votes + 0.5)))
 
     def correct(
         self, gold: Iterable[Any], *, normalize: Normalize | None = None, same: Same | None = None
