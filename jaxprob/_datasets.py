@@ -22,7 +22,7 @@ def as_tree(data: Any, name: str) -> Any:
 
 def at_needed_precision[T](function: Callable[..., T], *args: Any) -> T:
     """Call `function`, in float64 if float32 would blur host data. The result is then NumPy."""
-    if is_traced(args) or not any(map(_needs_float64, jax.tree.leaves(args))):
+    if is_traced(args) or not any(map(needs_float64, jax.tree.leaves(args))):
         return function(*args)
     with jax.enable_x64(True):
         result = function(*args)
@@ -30,7 +30,7 @@ def at_needed_precision[T](function: Callable[..., T], *args: Any) -> T:
     return on_host
 
 
-def _needs_float64(leaf: Any) -> bool:
+def needs_float64(leaf: Any) -> bool:
     if not isinstance(leaf, np.ndarray) or leaf.itemsize < 8 or leaf.ndim == 0 or leaf.size == 0:
         return False
     with np.errstate(invalid="ignore", over="ignore"):

@@ -9,10 +9,10 @@ from jax import Array
 from jax.scipy.special import log_ndtr
 
 from jaxprob._arrays import AnyArray
+from jaxprob._precision import exact_products
 from jaxprob.bayesopt._acquisition import climb, log_improvement
 from jaxprob.bayesopt._cube import Cube
 from jaxprob.bayesopt._surrogate import Model
-from jaxprob.gp._precision import exact_products
 
 
 class Group(NamedTuple):

@@ -9,12 +9,12 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxprob import gp
 from jaxprob._optimize import minimize
+from jaxprob._precision import exact_products
 from jaxprob.bayesopt._blend import Blend
 from jaxprob.bayesopt._cube import Cube
 from jaxprob.bayesopt._warp import Warp
 from jaxprob.gp._inputs import Data
 from jaxprob.gp._posterior import conditioned, evidence
-from jaxprob.gp._precision import exact_products
 
 PRIORS = {
     "smooth": (-1.0, 2.5),

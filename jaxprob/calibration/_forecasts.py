@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_array, as_floats, require, require_codes
+from jaxprob._blocks import on_device
 from jaxprob._weights import check_weights, on_host
-from jaxprob.calibration._blocks import on_device
 
 # Room for probabilities that were rounded, or computed in half precision.
 _VALUE_SLACK, _SUM_SLACK = 1e-3, 0.015

@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced, nan_unless, require
+from jaxprob._blocks import on_device
 from jaxprob._record import Record, static
 from jaxprob._weights import as_counts, check_weights, on_host, or_ones
-from jaxprob.calibration._blocks import on_device
 from jaxprob.calibration._forecasts import check_labels, require_probs
 
 FLOOR = 1e-12

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob._arrays import AnyArray, ArrayLike, nan_unless
+from jaxprob._blocks import on_device
 from jaxprob._record import Record
 from jaxprob._weights import bin_sums, or_ones, ratio, weighted_mean
 from jaxprob.calibration._bins import Binned, Bins, bin_edges, binned
-from jaxprob.calibration._blocks import on_device
 from jaxprob.calibration._forecasts import Events, Forecasts, check_forecasts
 
 _GRID_STEPS = 2048

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import ArrayLike, is_traced
+from jaxprob._blocks import by_blocks, on_device
 from jaxprob._weights import on_host, reduce_rows
-from jaxprob.calibration._blocks import by_blocks, on_device
 from jaxprob.calibration._forecasts import check_forecasts
 from jaxprob.likelihood._terms import bernoulli_terms
 

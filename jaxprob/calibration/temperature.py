@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import ArrayLike, nan_unless
+from jaxprob._blocks import by_blocks
 from jaxprob._weights import weighted_mean
-from jaxprob.calibration._blocks import by_blocks
 from jaxprob.calibration._repair import Repair, Training, check_training
 
 BOUNDS = (1e-4, 1e4)

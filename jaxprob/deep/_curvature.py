@@ -4,8 +4,7 @@ Coefficients are `(d, k)`. Curvature is held as eigenvectors and eigenvalues, so
 prior precision costs one division.
 """
 
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +12,13 @@ import numpy as np
 from jax import Array
 
 from jaxprob._optimize import minimize
+from jaxprob._precision import exact_products
 from jaxprob._record import Record, static
 from jaxprob.deep._likelihoods import as_logits, class_nll
 
 type Structure = Literal["full", "kron", "kron-diagonal"]
 
 _RANGE = 1e10  # How far tuning may move a precision from its natural scale.
-
-
-def precise[F: Callable[..., Any]](function: F) -> F:
-    """Keep accelerators from rounding the function's matrix products to a few digits."""
-    return cast(F, jax.default_matmul_precision("highest")(function))
 
 
 class Curvature(Record):
@@ -65,7 +60,7 @@ class Fit(NamedTuple):
 
 
 @jax.jit
-@precise
+@exact_products
 def fit_gaussian(
     design: Array, y: Array, head: Array | None, prior_precision: Array | None, noise: Array | None
 ) -> Fit:
@@ -106,7 +101,7 @@ def fit_gaussian(
 
 
 @jax.jit(static_argnames=("num_outputs", "structure"))
-@precise
+@exact_products
 def fit_categorical(
     design: Array,
     labels: Array,

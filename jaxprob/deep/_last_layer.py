@@ -14,10 +14,11 @@ from jaxprob._arrays import (
     nan_unless,
     require_finite,
 )
+from jaxprob._blocks import on_device
+from jaxprob._precision import exact_products
 from jaxprob._record import Record, static
 from jaxprob._weights import on_host
-from jaxprob.calibration._blocks import on_device
-from jaxprob.deep._curvature import Curvature, precise
+from jaxprob.deep._curvature import Curvature
 from jaxprob.deep._likelihoods import as_logits, check_targets, class_nll
 from jaxprob.deep.predictions import Prediction, RegressionPrediction, mix_logits
 
@@ -112,7 +113,7 @@ def _deviations(fitted: Laplace, design: Array, count: int) -> Callable[[Array],
 
 
 @jax.jit
-@precise
+@exact_products
 def _predict(fitted: Laplace, design: Array) -> Prediction:
     outputs = design @ fitted.coefficients * fitted.sharpening
     if fitted.likelihood == "categorical":
@@ -125,7 +126,7 @@ def _predict(fitted: Laplace, design: Array) -> Prediction:
 
 
 @jax.jit
-@precise
+@exact_products
 def best_sharpening(fitted: Laplace, design: Array, labels: Array) -> Array:
     """The factor on a classifier's mode that maximises the ELBO on its training rows.
 
@@ -148,7 +149,7 @@ def best_sharpening(fitted: Laplace, design: Array, labels: Array) -> Array:
 
 
 @jax.jit
-@precise
+@exact_products
 def _covariance(fitted: Laplace, design: Array) -> Array:
     curvature, variances = fitted.curvature, fitted._variances
     if curvature.structure == "full":

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import ArrayLike
-from jaxprob._datasets import _needs_float64
+from jaxprob._datasets import needs_float64
 from jaxprob._record import Record, static
 from jaxprob.deep._likelihoods import Likelihood, check_targets, mean_nll
 from jaxprob.deep._network import ApplyFn, Network, check_inputs, flatten
@@ -53,7 +53,7 @@ class Problem(Record):
         key = jax.random.key(0) if self.stochastic else None
         outputs = jax.eval_shape(Network.__call__, self.network, weights, inputs, key)
         targets, _ = check_targets(self.likelihood, y, num_rows, outputs.shape)
-        if outputs.dtype == np.float32 and _needs_float64(targets):
+        if outputs.dtype == np.float32 and needs_float64(targets):
             raise ValueError("y would lose its spread in float32; centre and scale it first")
         return inputs, targets
 

@@ -21,9 +21,9 @@ from jaxprob._arrays import (
     require_codes,
     same_shape,
 )
+from jaxprob._blocks import by_blocks, on_device
 from jaxprob._record import Record
 from jaxprob._weights import on_host
-from jaxprob.calibration._blocks import by_blocks, on_device
 from jaxprob.deep._columns import is_missing
 from jaxprob.deep.detection import ood_detection
 

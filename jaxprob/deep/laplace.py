@@ -17,7 +17,7 @@ from jaxprob._arrays import (
     require,
     require_finite,
 )
-from jaxprob.calibration._blocks import on_device
+from jaxprob._blocks import on_device
 from jaxprob.deep._curvature import Fit, Structure, fit_categorical, fit_gaussian
 from jaxprob.deep._last_layer import Laplace, best_sharpening, check_features, tuned, with_constant
 from jaxprob.deep._likelihoods import check_targets

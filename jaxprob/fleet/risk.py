@@ -48,7 +48,7 @@ class Rows(NamedTuple):
         """The model's arguments before the observations, and its options."""
         rate = np.float32(_TYPICAL_RISK * config.period / config.horizon)
         levels = {f: len(self.names[f]) for f in factors if len(self.names[f]) > 1}
-        spread = 0.25 / max(len(self.centre), 1) ** 0.5
+        spread = 0.15 / max(len(self.centre), 1) ** 0.5
         return (self.exposure, self.knots, rate), {"levels": levels, "covariate_scale": spread}
 
 

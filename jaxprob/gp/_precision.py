@@ -8,11 +8,7 @@ import jax
 import numpy as np
 
 from jaxprob._arrays import is_traced
-
-
-def exact_products[F](function: F) -> F:
-    """Decorate a function so that its matrix products keep full precision on accelerators."""
-    return cast(F, jax.default_matmul_precision("highest")(function))
+from jaxprob._precision import exact_products
 
 
 def precise_jit[F](function: F) -> F:

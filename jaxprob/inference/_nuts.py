@@ -15,10 +15,10 @@ from blackjax.mcmc import nuts
 from jax import Array
 from numpy.typing import NDArray
 
+from jaxprob._precision import full_precision
 from jaxprob._progress import progress
 from jaxprob.inference._metric import Metric, learn_metric, unit_metric
 from jaxprob.inference._problem import Layout, Problem
-from jaxprob.models._parts import full_precision
 
 MAX_DEPTH = 10
 _LONGEST_LEG = 100

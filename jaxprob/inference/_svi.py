@@ -17,10 +17,10 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 from numpy.typing import NDArray
 
+from jaxprob._precision import full_precision
 from jaxprob._progress import progress
 from jaxprob.inference._batches import Batches
 from jaxprob.inference._problem import Layout, Problem
-from jaxprob.models._parts import full_precision
 
 MOST_CORRELATED = 400
 """With more parameters than this, the approximation treats them as independent."""

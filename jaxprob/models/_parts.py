@@ -12,6 +12,7 @@ from jax import Array
 from numpyro.distributions import constraints
 from numpyro.primitives import Messenger
 
+from jaxprob._precision import full_precision
 from jaxprob.models.designs import Design
 
 type Priors = Mapping[str, dist.Distribution] | None
@@ -141,11 +142,6 @@ def weighted(columns: Array, weights: Array) -> Array:
     if len(weights) <= 3:
         return reduce(jnp.add, (columns[..., i] * weight for i, weight in enumerate(weights)))
     return jnp.matmul(columns, weights, precision=full_precision())
-
-
-def full_precision() -> str | None:
-    """A CPU is exact already, and asking there selects a routine several times slower."""
-    return None if jax.default_backend() == "cpu" else "highest"
 
 
 def require_rows(rows: int, **columns: Any) -> None:
