@@ -1,4 +1,4 @@
-"""Forecast quality with default settings: python -m benchmarks.fleet_quality [pumps cmapss azure].
+"""Forecast quality with default settings: python -m benchmarks.fleet_quality [STUDY...].
 
 Everything goes through the command line, as a user would run it.
 """
@@ -19,13 +19,24 @@ def jaxprob(*words):
     subprocess.run([Path(sys.executable).with_name("jaxprob"), *map(str, words)], check=True)
 
 
-def pumps(out):
-    folder = DATA / "pump_fleet"
+def pumps(out, folder=DATA / "pump_fleet"):
     jaxprob("fleet", "backtest", folder, "--start", "2025-06-30", "--out", out)
     scorer = DATA.parent / "score_forecasts.py"
     subprocess.run(
         [sys.executable, scorer, out / "forecasts.csv", folder / "truth.csv"], check=True
     )
+
+
+def filters(out):
+    """Both health filters on the built-in simulator."""
+    for seed in (1, 2):
+        jaxprob("fleet", "simulate", folder := out / str(seed), "--seed", seed)
+        truth, settings = pl.read_csv(folder / "truth.csv"), (folder / "fleet.toml").read_text()
+        truth.filter(pl.col("as_of") >= "2025-06-30").write_csv(folder / "truth.csv")
+        for health in ("hmm", "kalman"):
+            (folder / "fleet.toml").write_text(f"{settings}[model]\nhealth = '{health}'\n")
+            print(f"seed {seed}, {health}", flush=True)
+            pumps(out, folder)
 
 
 def cmapss(out):
@@ -58,6 +69,7 @@ def azure(out):
 
 
 if __name__ == "__main__":
-    for study in sys.argv[1:] or ["pumps", "cmapss", "azure"]:
+    studies = {study.__name__: study for study in (pumps, cmapss, azure, filters)}
+    for name in sys.argv[1:] or studies:
         with tempfile.TemporaryDirectory() as scratch:
-            {"pumps": pumps, "cmapss": cmapss, "azure": azure}[study](Path(scratch))
+            studies[name](Path(scratch))

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from jaxprob._precision import full_precision
 from jaxprob._progress import progress
 from jaxprob.inference._metric import Metric, learn_metric, unit_metric
-from jaxprob.inference._problem import Layout, Problem
+from jaxprob.inference._problem import Layout, Problem, tracing_alone
 
 MAX_DEPTH = 10
 _LONGEST_LEG = 100
@@ -47,6 +47,7 @@ class _Leg(NamedTuple):
 
 
 @jax.jit
+@tracing_alone()
 def _advance(
     problem: Problem,
     layout: Layout,

@@ -1,8 +1,9 @@
 """A NumPyro model with its arguments, as a pytree over which compiled code is cached."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -17,6 +18,8 @@ from numpyro.infer.util import compute_log_probs
 type Model = Callable[..., Any]
 type Site = dict[str, Any]
 type Sites = dict[str, Any]
+
+_HANDLERS = threading.RLock()
 
 
 @jax.tree_util.register_static
@@ -144,7 +147,15 @@ def _plates(site: Site) -> tuple[str | None, ...]:
     return tuple(names)
 
 
+@contextmanager
+def tracing_alone() -> Iterator[None]:
+    """Keep other threads from tracing a model meanwhile: NumPyro has one stack of handlers."""
+    with _HANDLERS:
+        yield
+
+
 @jax.jit
+@tracing_alone()
 def survey(problem: Problem, init: dict[str, Array]) -> tuple[Layout, Array, Sites]:
     """The layout, a flat position at `init` or else each prior's mean, and the observed data."""
 

@@ -10,7 +10,15 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxprob._arrays import require
-from jaxprob.inference._problem import Layout, Problem, Sites, is_latent, is_observed, summed
+from jaxprob.inference._problem import (
+    Layout,
+    Problem,
+    Sites,
+    is_latent,
+    is_observed,
+    summed,
+    tracing_alone,
+)
 
 _FEWEST, _MOST, _TERMS_A_BLOCK = 20, 250, 200_000
 
@@ -24,6 +32,7 @@ class Reading(NamedTuple):
 
 
 @jax.jit
+@tracing_alone()
 def _read(problem: Problem, layout: Layout, positions: Array) -> Reading:
     def one(position: Array) -> Reading:
         sites, terms, volume = problem.run(layout, position)

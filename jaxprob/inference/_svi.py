@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from jaxprob._precision import full_precision
 from jaxprob._progress import progress
 from jaxprob.inference._batches import Batches
-from jaxprob.inference._problem import Layout, Problem
+from jaxprob.inference._problem import Layout, Problem, tracing_alone
 
 MOST_CORRELATED = 400
 """With more parameters than this, the approximation treats them as independent."""
@@ -83,6 +83,7 @@ def _clip_outliers() -> Any:
 
 
 @partial(jax.jit, static_argnames="batches")
+@tracing_alone()
 def _search(
     problem: Problem,
     layout: Layout,

@@ -23,6 +23,7 @@ from jaxprob.inference._problem import (
     is_latent,
     is_observed,
     plates,
+    tracing_alone,
 )
 from jaxprob.inference._trees import Coords, dataset, labels
 from jaxprob.inference.diagnostics import latent_names
@@ -143,6 +144,7 @@ class _Forget(Messenger):  # type: ignore[misc]
 
 
 @jax.jit
+@tracing_alone()
 def _simulate(problem: Problem, draws: Sites, keys: Array) -> tuple[Layout, Sites, Sites]:
     def one(draw: Sites, key: Array) -> Sites:
         sites = _run(_Forget(problem), draw, key)
@@ -156,6 +158,7 @@ def _simulate(problem: Problem, draws: Sites, keys: Array) -> tuple[Layout, Site
 
 
 @partial(jax.jit, static_argnames=("count", "name"))
+@tracing_alone()
 def _predict(
     problem: Problem, draws: Sites, codes: Array | None, count: int, name: str | None
 ) -> Prediction:

@@ -1,3 +1,4 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import arviz as az
@@ -154,3 +155,15 @@ def test_bad_input_is_named(fitted):
 
     with pytest.raises(ValueError, match="no parameter for each row"):
         inference.fit(per_row, y, method="svi", batch_size=10)
+
+
+def test_models_traced_in_two_threads_do_not_see_each_others_sites():
+    def simulate(name):
+        def model():
+            time.sleep(0.05)  # Lets the other thread in while this one's handlers are in place.
+            numpyro.sample(name, dist.Normal())
+
+        return list(inference.simulate(model, num_samples=2)["prior"].data_vars)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(simulate, "ab")) == [["a"], ["b"]]
