@@ -18,7 +18,7 @@ def main():
         data = fleet.load(folder)
 
     def using(method):
-        settings = Method(health_inference=method, levels=5, draws=200)
+        settings = Method(health_inference=method, levels=5, draws=600)
         return replace(data, config=data.config.model_copy(update={"model": settings}))
 
     rows, traces = [], {}

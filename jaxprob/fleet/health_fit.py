@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprob._arrays import Floats
-from jaxprob.fleet import health_posterior, risk
+from jaxprob.fleet import health_posterior, sampling
 from jaxprob.fleet.cleaning import PeriodRules
 from jaxprob.fleet.cleaning_fit import fit_period_rules, fit_row_rules
 from jaxprob.fleet.data import FleetData
@@ -72,7 +72,7 @@ def fit_health(
         arguments = health_posterior.inputs(index, lives, method.levels)
         fitted = health_posterior.sample(arguments, method.health_inference, method.draws, seed)
         chain = health_posterior.posterior_mean(arguments[0], fitted).chain()
-        problems = risk.problems(fitted)
+        problems = sampling.problems(fitted)
     candidates = wear.trend_filters(chain) if method.health == "kalman" else wear.discrete_filters()
     best = wear.best_forecaster(chain, candidates, lanes, config.horizon_periods)
     return model.replace(chain=chain, filter=best), timeline, problems

@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 from jax import Array
 
 from jaxprob._arrays import Floats
+from jaxprob.fleet import sampling
 from jaxprob.statespace import wear
 from jaxprob.statespace.hmm import passes
 from jaxprob.tables import InputError
@@ -96,10 +97,9 @@ def sample(
     arguments: Sequence[Any], method: Literal["nuts", "svi"], draws: int, seed: int
 ) -> "DataTree":
     """The posterior of `wear_model`, with a log likelihood for each asset."""
-    from jaxprob import inference
-
-    options = {"method": method, "num_samples": draws, "num_warmup": 150, "seed": seed}
-    return inference.fit(wear_model, *arguments, **options, quiet=True)  # type: ignore[arg-type]
+    return sampling.posterior(
+        wear_model, *arguments, method=method, draws=draws, num_warmup=150, seed=seed
+    )
 
 
 def posterior_mean(guess: wear.Parameters, fitted: "DataTree") -> wear.Parameters:

@@ -9,7 +9,7 @@ from jaxprob import storage
 from jaxprob._arrays import Floats
 from jaxprob._files import PathLike
 from jaxprob._record import Record
-from jaxprob.fleet import risk
+from jaxprob.fleet import risk, sampling
 from jaxprob.fleet.clock import Time
 from jaxprob.fleet.config import Config
 from jaxprob.fleet.data import FleetData
@@ -101,7 +101,9 @@ def fit(data: FleetData, until: Time | None = None, seed: int = 0) -> FleetModel
 def study(data: FleetData, until: float, seed: int) -> Study:
     """`fit`, keeping its working."""
     health, timeline, problems = fit_health(data, until, seed)
-    if not timeline.lives().watched.any():
+    records = data.sensors.height + data.events.height
+    earlier = any((rows["time"] < until).any() for rows in (data.sensors, data.events))
+    if (records and not earlier) or not timeline.lives().watched.any():
         raise InputError(f"there is no history before {data.config.clock.say(until)} to fit")
     trace = health.trace(timeline)
     rows = risk.build_rows(data.assets, timeline, trace, data.config)
@@ -114,7 +116,7 @@ def study(data: FleetData, until: float, seed: int) -> Study:
         risk=risk.summarise(rows, posterior, seed),
         failures=int(rows.failures.sum()),
         sensor_ranges=np.quantile(summary[len(summary) // 20 :], [0, 1], axis=0),
-        problems=problems + risk.problems(posterior),
+        problems=problems + sampling.problems(posterior),
     )
     return Study(model, timeline, trace, rows, posterior)
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from jaxprob import models
 from jaxprob._arrays import Floats, padded_size
 from jaxprob._record import Record
+from jaxprob.fleet import sampling
 from jaxprob.fleet.config import Config
 from jaxprob.fleet.health import Trace
 from jaxprob.fleet.timeline import Timeline
@@ -134,39 +135,12 @@ def age_during(timeline: Timeline) -> Floats:
 
 
 def sample(rows: Rows, config: Config, seed: int, factors: tuple[str, ...] = FACTORS) -> "DataTree":
-    """Fit by NUTS, or by SVI once the fleet is too large. A doubtful NUTS run gets a longer one."""
-    from jaxprob import inference
-
-    args, options = rows.inputs(config, factors)
-    method, draws = config.model.inference, config.model.draws
+    """Fit by NUTS, or by SVI once the fleet is too large for it."""
+    (args, options), method = rows.inputs(config, factors), config.model.inference
     if method == "auto":
         method = "nuts" if len(rows.failures) <= _MOST_FOR_NUTS else "svi"
-    options |= {"seed": seed, "method": method, "coords": rows.names, "quiet": True}
-    for length, accept in ((draws, 0.9), (4 * draws, 0.98)):
-        fitted = inference.fit(
-            models.flexible_hazard,
-            *args,
-            rows.failures,
-            num_samples=length,
-            target_accept=accept,
-            **options,
-        )
-        if method == "svi" or not problems(fitted):
-            break
-    return fitted
-
-
-def problems(fitted: "DataTree") -> tuple[str, ...]:
-    """Why a fit must not be used.
-
-    An approximation that has settled is used even if its tails are too light, as they always are
-    with thousands of effects: forecasts rest on its centre, and the report gives its Pareto k.
-    """
-    from jaxprob import inference
-
-    attrs = fitted["posterior"].attrs
-    settled = attrs["method"] == "svi" and attrs["converged"]
-    return () if settled else inference.diagnose(fitted).problems
+    options |= {"seed": seed, "method": method, "coords": rows.names, "draws": config.model.draws}
+    return sampling.posterior(models.flexible_hazard, *args, rows.failures, **options)
 
 
 def summarise(rows: Rows, fitted: "DataTree", seed: int) -> RiskModel:

@@ -201,3 +201,8 @@ def test_a_tuned_rule_is_near_the_default_and_the_plan_obeys_it(pumps):
     over = plan["p_fail"] > policy["service_above"]
     assert (plan["action"] == "service").equals(over)
     assert (plan["action"] == "inspect").equals(~over & (plan["age"] >= 100))
+
+
+def test_a_fit_needs_some_history(pumps):
+    with pytest.raises(fleet.InputError, match="no history before 2024-01-01"):
+        fleet.fit(pumps.data, until="2024-01-01")

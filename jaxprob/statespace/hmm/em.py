@@ -101,14 +101,19 @@ def fit(
         if means.shape != (num_states, readings.shape[-1]):
             raise ValueError(f"initial_means must be (states, features); got {means.shape}")
         means, num_restarts = means if origin is None else means - origin, 1
-    fitted, usable = _fit(
+    inputs = (
         key,
         readings if origin is None else readings - origin,
         as_resets(resets, readings.shape[:2]),
         means,
         (max_iters, tol, min_variance),
-        _Design(emission, num_states, categories, num_restarts, left_to_right),
     )
+    design = _Design(emission, num_states, categories, num_restarts, left_to_right)
+    if is_traced(inputs):
+        fitted, usable = _fit(*inputs, design)
+    else:
+        with jax.core.eval_context():
+            fitted, usable = _fit_alone(*inputs, design)
     ok &= require(usable, "every feature needs at least one reading, and none may be infinite")
     if origin is not None:
         shifted = (fitted.means if is_traced(fitted) else np.asarray(fitted.means)) + origin
@@ -187,6 +192,12 @@ def _fit(
             log_likelihood=best.log_likelihood - (counts * jnp.log(scale)).sum(),
         )
     return best, usable
+
+
+# Wide vectors save a quarter of each step, but only an outermost program may ask for them.
+_fit_alone = jax.jit(
+    _fit, static_argnames="design", compiler_options={"xla_cpu_prefer_vector_width": 512}
+)
 
 
 def _allowed(num_states: int, left_to_right: bool) -> np.ndarray:
