@@ -93,12 +93,9 @@ def backtest(
             fitted = study(data, stretch[0], seed)
             if model is None or fitted.model.converged:
                 repair = scoring.fit_repair(outcomes(stretch[0])) if frames else None
-                model, horizon = (
-                    fitted.model.replace(repair=repair),
-                    config.horizon_periods,
-                )
+                model = fitted.model.replace(repair=repair)
                 loudest = model.health.loudest(np.asarray(fitted.trace.excess))
-                baselines = scoring.Baselines.fit(fitted.timeline, loudest, horizon)
+                baselines = scoring.Baselines.fit(fitted.timeline, loudest, config.horizon_periods)
             else:
                 notes.append(
                     f"The refit at {clock.say(stretch[0])} did not converge; it was not used."

@@ -91,7 +91,9 @@ class Planner:
             look=self._worth_a_look(now, p_fail, by_state, probs),
             signs=reasons.signs(self.model.health, np.asarray(health.excess), config),
         )
-        installed = frame.filter(pl.col("installed").fill_null(-math.inf) <= now.as_of)
+        # An asset that has been heard from is there, whatever its installation date says.
+        dated = pl.col("installed").fill_null(-math.inf) <= now.as_of
+        installed = frame.filter(dated | pl.col("quiet").is_finite())
         ranked = installed.sort("down", -pl.col("expected_saving"), maintain_order=True)
         acted = ranked.with_columns(action=self._action())
         return acted.with_columns(reason=reasons.explain(acted, config)).select(*_COLUMNS, *extra)
