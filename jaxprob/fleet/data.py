@@ -51,5 +51,9 @@ class FleetData:
         sensors = self.sensors if whole else self.sensors.filter(earlier)
         return replace(self, sensors=sensors, events=self.events.filter(earlier))
 
+    def named(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """`rows`, with each asset's name in place of its row in `assets`."""
+        return rows.with_columns(asset=self.assets["asset"].gather(rows["asset"]))
+
     def __repr__(self) -> str:
         return "\n".join(self.notes)

@@ -71,17 +71,14 @@ def with_outcomes(forecasts: pl.DataFrame, data: FleetData, end: float) -> pl.Da
     serviced asset counts only for the share of the horizon before its service, as does one that
     fell silent for good, and one that was down does not count at all.
     """
-    horizon, names = data.config.horizon, data.assets["asset"]
+    horizon = data.config.horizon
     as_of = pl.col("as_of").dt.epoch("us") / 1e6 if data.config.calendar else pl.col("as_of")
     if "time" in forecasts:
         forecasts, as_of = forecasts.rename({"time": "start"}), pl.col("start")
     data, start = data.before(end), pl.col("start")
 
-    def named(rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.with_columns(asset=names.gather(rows["asset"]))
-
-    renewals = named(data.events.filter(pl.col("event") != "inspection")).sort("time", "event")
-    last_reading = named(data.sensors.group_by("asset").agg(last=pl.col("time").max()))
+    renewals = data.named(data.events.filter(pl.col("event") != "inspection")).sort("time", "event")
+    last_reading = data.named(data.sensors.group_by("asset").agg(last=pl.col("time").max()))
     joined = (
         forecasts.with_columns(start=as_of.cast(pl.Float64))
         .filter(start + horizon <= end, ~pl.col("down"))
@@ -123,10 +120,14 @@ def score_table(outcomes: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame([scores(*item) for item in FORECASTERS.items() if item[0] in outcomes])
 
 
+def watched_risk(outcomes: pl.DataFrame, column: str = "p_fail") -> Floats:
+    """Each forecast's risk over the share of the horizon for which its asset was watched."""
+    return np.asarray(1 - (1 - outcomes[column].to_numpy()) ** outcomes["weight"].to_numpy())
+
+
 def miscalibration(outcomes: pl.DataFrame, column: str = "p_fail") -> float:
     """The p-value of the hypothesis that the forecasts are calibrated."""
-    risk = 1 - (1 - outcomes[column].to_numpy()) ** outcomes["weight"].to_numpy()
-    key = jax.random.key(0)
+    risk, key = watched_risk(outcomes, column), jax.random.key(0)
     return float(
         calibration.calibration_test(key, risk, outcomes["failed"], bins=RISK_BINS).p_value
     )

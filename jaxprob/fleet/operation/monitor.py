@@ -9,6 +9,7 @@ from jaxprob.fleet.checks import Check
 from jaxprob.fleet.config import Config
 from jaxprob.fleet.health import HealthState, fleet_summary
 from jaxprob.fleet.model import FleetModel
+from jaxprob.fleet.scoring import watched_risk
 
 FALSE_ALARM_RATE = 0.01
 HORIZONS_WATCHED = 52
@@ -23,7 +24,7 @@ def calibration_drift(outcomes: pl.DataFrame) -> Check:
     question, rows = "Are the risks still coming true?", outcomes.filter(action="wait")
     if rows.is_empty():
         return Check(question, "cannot tell", "No logged forecast has run its course yet.")
-    risk = 1 - (1 - rows["p_fail"].to_numpy()) ** rows["weight"].to_numpy()
+    risk = watched_risk(rows)
     monitor = calibration.drift_monitor(FALSE_ALARM_RATE).update(risk, rows["failed"])
     evidence = (
         f"Among the assets left alone, {risk.sum():.1f} failures were expected and there were "
