@@ -10,6 +10,7 @@ __all__ = [
     "conformal",
     "decision",
     "deep",
+    "devices",
     "evaluation",
     "fleet",
     "gp",
