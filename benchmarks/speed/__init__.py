@@ -1,0 +1,1 @@
+"""Every speed figure, from one command: `python -m benchmarks.speed`."""

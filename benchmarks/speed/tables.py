@@ -1,0 +1,99 @@
+"""Turn the races' results into the tables of docs/performance.md."""
+
+import math
+
+SLOW = 0.01
+"""A peer that takes less than this many seconds sets no target."""
+
+
+def duration(seconds):
+    if seconds is None:
+        return ""
+    value, unit = (seconds, "s") if seconds >= 1 else (1e3 * seconds, "ms")
+    return f"{float(f'{value:.3g}' if value >= 1 else f'{value:.2g}'):g} {unit}"
+
+
+def times(ratio):
+    # Rounded down, so that a narrow miss never reads as a hit.
+    digits = 0 if ratio >= 10 else 1 if ratio >= 1 else 2
+    return f"{math.floor(ratio * 10**digits) / 10**digits:.{digits}f}x"
+
+
+def shape(size):
+    return " x ".join(f"{n:,}" if isinstance(n, int) else str(n) for n in size)
+
+
+def rivals(job, rows, index):
+    """The peers' rows at one size, without those that failed to give an answer."""
+    peers = {name: r[index] for name, r in rows.items() if name != "jaxprob"}
+    peers = {name: row for name, row in peers.items() if math.isfinite(row["answer"])}
+    ours = rows["jaxprob"][index]["answer"]
+    for name, row in peers.items():
+        if not math.isclose(row["answer"], ours, rel_tol=job.tolerance):
+            print(f"UNEQUAL: {job.title()} {job.sizes[index]}: {ours}, {name} {row['answer']}")
+    return peers
+
+
+def warm_table(results):
+    """One line for each job and size, the furthest below its target first."""
+    lines = []
+    for job, rows in results:
+        for index, size in enumerate(job.sizes):
+            ours, peers = rows["jaxprob"][index], rivals(job, rows, index)
+            name, best = min(peers.items(), key=lambda p: p[1]["warm"], default=("", ours))
+            target = dict(job.targets).get(size, 2 if best["warm"] > SLOW else 0)
+            on_jax = ours["interfaces"].get("JAX")
+            ratios = [best["warm"] / seconds for seconds in (ours["warm"], on_jax) if seconds]
+            verdict = f"{target}x" if min(ratios) >= target else f"**{target}x missed**"
+            line = {
+                "Job": job.title(),
+                "Size": shape(size),
+                "NumPy input": duration(ours["warm"]),
+                "JAX input": duration(on_jax),
+                "Fastest peer": f"{name} {duration(best['warm'])}" if peers else "",
+                "Ratio": " / ".join(map(times, ratios)) if peers else "",
+                "Target": verdict if target and peers else "",
+                "First call": duration(ours["first"]),
+                "Peak MB, ours / peer": f"{ours['megabytes']:.0f} / {best['megabytes']:.0f}",
+            }
+            lines.append(((not target, min(ratios) / (target or 1)), line))
+    return [line for _, line in sorted(lines, key=lambda pair: pair[0])]
+
+
+def interface_table(results):
+    """Each job's smallest size: compiled by the caller, and from launch to first answer."""
+    lines = []
+    for job, rows in results:
+        ours, peers = rows["jaxprob"][0], [r[0] for name, r in rows.items() if name != "jaxprob"]
+        quickest = min((row["process"] for row in peers), default=None)
+        line = {
+            "Job": job.title(),
+            "Eager": duration(ours["warm"]),
+            "jit": duration(ours["interfaces"].get("jit")),
+            "vmap, each": duration(ours["interfaces"].get("vmap")),
+            "Process, cold": duration(ours["process"]),
+            "Process, cached": duration(ours["cached process"]),
+            "Fastest peer's process": duration(quickest),
+        }
+        lines.append(((quickest or 0) / ours["cached process"], line))
+    return [line for _, line in sorted(lines, key=lambda pair: pair[0])]
+
+
+def growth_table(results):
+    """Time and memory at ten times the largest size, and the time over one pass of `max`."""
+    lines = []
+    for job, rows in results:
+        usual, *larger = rows["jaxprob"][len(job.sizes) - 1 :]
+        one_pass = usual["interfaces"].get("pass")
+        if larger or one_pass:
+            fastest = usual["interfaces"].get("JAX", usual["warm"])
+            lines.append(
+                {
+                    "Job": job.title(),
+                    "Size": shape(job.sizes[-1]),
+                    "Time at tenfold": times(larger[0]["warm"] / usual["warm"]) if larger else "",
+                    "Peak MB": " to ".join(f"{row['megabytes']:.0f}" for row in (usual, *larger)),
+                    "Passes": f"{fastest / one_pass:.1f}" if one_pass else "",
+                }
+            )
+    return lines
