@@ -3,6 +3,7 @@
 import logging
 import math
 import threading
+import time
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from optuna.samplers import BaseSampler, RandomSampler
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
+from jaxprob._arrays import Floats
 from jaxprob.bayesopt._modeller import History
 from jaxprob.bayesopt._parameters import Categorical, Integer, Parameter, Real
 from jaxprob.bayesopt._proposer import Proposer, SpaceExhaustedError, Strategy
@@ -88,8 +90,7 @@ class Sampler(BaseSampler):
                 self._for = study.study_name, search_space
                 self._proposer = self._new_proposer(space)
             history = _history(study, trial, search_space, space)
-            # Two workers may choose at the same moment. At least one sees the other's claim.
-            for _ in range(3):
+            while True:
                 try:
                     row, _gain = self._proposer.propose(history, trial.number)
                 except SpaceExhaustedError:
@@ -97,10 +98,13 @@ class Sampler(BaseSampler):
                     return {}
                 claim = space.decode(row)
                 study._storage.set_trial_system_attr(trial._trial_id, CLAIM, claim)
-                known, history = len(history.rows), _history(study, trial, search_space, space)
-                gaps = np.abs(space.cube.to_unit(history.rows) - space.cube.to_unit(row))
-                if len(history.rows) == known or gaps.max(axis=1).min() > 1e-3:
+                # Two workers may choose at the same moment. At least one sees the other's claim.
+                known, history = history, _history(study, trial, search_space, space)
+                if _neighbours(space, history, row) <= _neighbours(space, known, row):
                     break
+                # If both did, they must not choose in step again.
+                time.sleep(np.random.default_rng().uniform(0, 0.1))
+                history = _history(study, trial, search_space, space)
         return {name: _to_optuna(search_space[name], value) for name, value in claim.items()}
 
     def sample_independent(
@@ -117,6 +121,12 @@ class Sampler(BaseSampler):
 
     def _new_proposer(self, space: Space) -> Proposer:
         return Proposer(space, seed=self._seed, noisy=self._noisy, strategy=self._strategy)
+
+
+def _neighbours(space: Space, history: History, row: Floats) -> int:
+    """How many trials lie as good as on `row`."""
+    gaps = np.abs(space.cube.to_unit(history.rows) - space.cube.to_unit(row))
+    return int((gaps.max(axis=1) <= 1e-3).sum())
 
 
 def _parameter(distribution: BaseDistribution) -> Parameter:

@@ -7,7 +7,8 @@ import pytest
 
 optuna = pytest.importorskip("optuna")
 
-from jaxprob.bayesopt.optuna import Sampler  # noqa: E402
+from jaxprob.bayesopt._proposer import Proposer  # noqa: E402
+from jaxprob.bayesopt.optuna import CLAIM, Sampler  # noqa: E402
 
 
 def mixed(trial):
@@ -91,3 +92,21 @@ def test_two_worker_processes_share_one_storage_and_one_seed(tmp_path):
     assert sorted(trial.user_attrs["worker"] for trial in trials) == ["a"] * 10 + ["b"] * 10
     assert len({tuple(trial.params.values()) for trial in trials}) == 20
     assert best < 1e-3
+
+
+def test_a_point_is_given_up_however_often_a_rival_claims_the_same_one(monkeypatch):
+    study = optuna.create_study(sampler=Sampler())
+    study.optimize(lambda trial: trial.suggest_float("x", 0, 1), 1)
+    rival, propose, claimed = study.ask(), Proposer.propose, []
+
+    def propose_in_step(self, history, number):
+        row, gain = propose(self, history, number)
+        if len(claimed) < 4:
+            claimed.append(row[0])
+            study._storage.set_trial_system_attr(rival._trial_id, CLAIM, {"x": row[0]})
+        return row, gain
+
+    monkeypatch.setattr(Proposer, "propose", propose_in_step)
+    chosen = study.ask().suggest_float("x", 0, 1)
+    assert len(claimed) == 4
+    assert abs(chosen - claimed[-1]) > 1e-3
