@@ -43,7 +43,7 @@ class PredictiveCheck(Record):
     p_value: dict[str, float]
     misfits: tuple[str, ...]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         lines = []
         for name, value in self.observed.items():
             low, high = np.nanquantile(self.simulated[name], [0.025, 0.975], method="nearest")

@@ -66,7 +66,7 @@ class Comparison(Record):
     loo: dict[str, Loo]
     diagnoses: dict[str, Diagnosis]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         width = max(map(len, ["model", *self.elpd]))
         rows = (
             f"{name:{width}} {elpd:10.1f} {self.difference[name]:10.1f} "

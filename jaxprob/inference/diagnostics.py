@@ -38,7 +38,7 @@ class Diagnosis(Record):
     trusted: bool
     problems: tuple[str, ...]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return "No problem found." if self.trusted else " ".join(self.problems)
 
 

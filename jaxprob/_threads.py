@@ -1,0 +1,37 @@
+"""Compiled calls side by side. On a CPU, XLA runs a loop of small steps on one core."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import jax
+
+
+def cores() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cores(), "jaxprob")
+
+
+def spawn[T](function: Callable[..., T], *args: Any) -> Future[T]:
+    """Start a call in another thread, with this one's precision and device."""
+    precise, device = jax.enable_x64.value, jax.default_device.value
+
+    def call() -> T:
+        with jax.enable_x64(precise), jax.default_device(device):
+            result: T = jax.block_until_ready(function(*args))  # type: ignore[no-untyped-call]
+            return result
+
+    return _pool().submit(call)
+
+
+def in_threads[T](function: Callable[..., T], *columns: Iterable[Any]) -> list[T]:
+    """A parallel `map`. `function` must not itself call it."""
+    jobs = [spawn(function, *row) for row in zip(*columns, strict=True)]
+    return [job.result() for job in jobs]
