@@ -103,7 +103,7 @@ def ours(train, test, study):
 def lifelines(rows, study):
     source, target = (ROOT / ".peers" / f"survival-{study}-{end}.npz" for end in ("rows", "scores"))
     if not target.exists():
-        python = peer_python("statespace", "statsmodels", "lifelines")
+        python = peer_python("statespace")
         columns = rows.select(
             "start", "stop", "failed", "held_out", "^x_.*$", pl.col("model").rank("dense")
         )

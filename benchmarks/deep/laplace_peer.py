@@ -2,22 +2,9 @@
 
 import numpy as np
 
-from benchmarks.deep.peers import ask
+from benchmarks.deep.peers import ask, problem
 from benchmarks.harness import print_table
 from jaxprob import deep
-
-
-def problem(rows, width, outputs, seed=0, dtype=np.float32):
-    """Features, targets, a head that explains them, and a fifth as many new rows."""
-    rng = np.random.default_rng(seed)
-    features = rng.normal(size=(rows + rows // 5, width)).clip(0).astype(dtype)
-    weight = rng.normal(0, 4 / width**0.5, (width, outputs)).astype(dtype)
-    head = weight, -0.4 * weight.sum(axis=0)
-    exact = features[:rows] @ weight + head[1]
-    noisy = (exact[:, 0] + rng.normal(size=rows)).astype(dtype)
-    y = noisy if outputs == 1 else (exact + rng.gumbel(size=exact.shape)).argmax(axis=1)
-    return features[:rows], y, head, features[rows:]
-
 
 if __name__ == "__main__":
     cases = [(1, "full"), (4, "full"), (4, "kron"), (4, "kron")]

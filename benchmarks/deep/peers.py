@@ -4,55 +4,36 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import ROOT, best_time, peer_python
+from benchmarks.harness import ROOT, peer_python
 
-REQUIREMENTS = "torch==2.13.0", "laplace-torch", "transformers", "scikit-learn"
+
+def problem(rows, width, outputs, seed=0, dtype=np.float32):
+    """Features, targets, a head that explains them, and a fifth as many new rows."""
+    rng = np.random.default_rng(seed)
+    features = rng.normal(size=(rows + rows // 5, width)).clip(0).astype(dtype)
+    weight = rng.normal(0, 4 / width**0.5, (width, outputs)).astype(dtype)
+    head = weight, -0.4 * weight.sum(axis=0)
+    exact = features[:rows] @ weight + head[1]
+    noisy = (exact[:, 0] + rng.normal(size=rows)).astype(dtype)
+    y = noisy if outputs == 1 else (exact + rng.gumbel(size=exact.shape)).argmax(axis=1)
+    return features[:rows], y, head, features[rows:]
 
 
 def ask(*jobs):
     """Run `(function name, *arguments)` jobs from this module, and return their results."""
-    python = peer_python("deep", *REQUIREMENTS, python="3.11")
-    if any(python.parents[1].glob("lib/*/site-packages/torchvision")):
-        # It comes with laplace-torch, and cannot be imported beside PyTorch's CPU build.
-        subprocess.run([python, "-m", "pip", "uninstall", "-qy", "torchvision"], check=True)
+    python = peer_python("deep")
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "jobs").write_bytes(pickle.dumps(jobs))
         subprocess.run([python, "-m", "benchmarks.deep.peers", path], check=True, cwd=ROOT)
         return pickle.loads(path.read_bytes())
 
 
-def ensemble(sizes, x, y, num_steps):
-    """Seconds and final loss for five networks, trained in turn with fused Adam."""
-    import torch
-    from torch import nn
-
-    x, y, losses = torch.tensor(x), torch.tensor(y), []
-
-    def train():
-        for _ in range(5):
-            layers = [m for pair in pairwise(sizes) for m in (nn.Linear(*pair), nn.ReLU())]
-            network = nn.Sequential(*layers[:-1])
-            adam = torch.optim.Adam(
-                network.parameters(), 5e-3, (0.9, 0.95), weight_decay=0.1 / len(y), fused=True
-            )
-            for step, rows in enumerate(torch.randint(len(y), (num_steps, 128)), 1):
-                done = step / num_steps
-                adam.param_groups[0]["lr"] = 5e-3 * min(20 * done, (1 - done) / 0.95)
-                adam.zero_grad()
-                nn.functional.cross_entropy(network(x[rows]), y[rows]).backward()
-                adam.step()
-            losses.append(nn.functional.cross_entropy(network(x), y).item())
-
-    return min(best_time(train, 1)), np.mean(losses)
-
-
-def laplace(features, y, head, new, structure, timed=False):
-    """Seconds to fit, tune and predict, or else what laplace-torch finds."""
+def laplace_run(features, y, head, new, structure, steps):
+    """A call that fits, tunes and predicts with laplace-torch."""
     import torch
     from laplace import Laplace
 
@@ -73,15 +54,19 @@ def laplace(features, y, head, new, structure, timed=False):
         model = torch.nn.Sequential(torch.nn.Identity(), layer)
         fitted = Laplace(model, kind, "last_layer", structure)
         fitted.fit(loader)
-        steps = 100 if timed else 500  # Its default, or enough to converge.
         fitted.optimize_prior_precision(pred_type="glm", method="marglik", n_steps=steps)
         for block in new.split(128):
             fitted(block)
         return fitted
 
-    if timed:
-        return min(best_time(run, 1))
-    fitted = run()
+    return run
+
+
+def laplace(features, y, head, new, structure):
+    """What laplace-torch finds, given enough steps to converge."""
+    import torch
+
+    fitted, new = laplace_run(features, y, head, new, structure, 500)(), torch.tensor(new)
     return {
         "covariance": fitted._glm_predictive_distribution(new)[1].detach().numpy(),
         "prior_precision": fitted.prior_precision.item(),

@@ -13,7 +13,9 @@ TOPICS = (
     "conformal",
     "gp",
     "bayesopt",
-    "statespace",
+    "hmm",
+    "kalman",
+    "particle",
     "inference",
     "deep",
 )
