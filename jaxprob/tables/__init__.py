@@ -1,17 +1,17 @@
 """The one reader and writer of tables: CSV (gzipped or not), Parquet and xlsx."""
 
-from jaxprob.tables.files import MAX_ROWS, MAX_TEXT_BYTES, SUFFIXES, csv_bytes, decode, parts, read
+from jaxprob.tables.files import SUFFIXES, Piece, csv_bytes, decode, parts, read, read_in_pieces
 from jaxprob.tables.numbers import Numbers, numbers
-from jaxprob.tables.table import InputError, Table, fold
+from jaxprob.tables.table import AmbiguousError, InputError, Table, fold, recode
 from jaxprob.tables.times import DateOrder, Times, times
 
 __all__ = [
-    "MAX_ROWS",
-    "MAX_TEXT_BYTES",
     "SUFFIXES",
+    "AmbiguousError",
     "DateOrder",
     "InputError",
     "Numbers",
+    "Piece",
     "Table",
     "Times",
     "csv_bytes",
@@ -20,5 +20,7 @@ __all__ = [
     "numbers",
     "parts",
     "read",
+    "read_in_pieces",
+    "recode",
     "times",
 ]

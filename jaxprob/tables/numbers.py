@@ -6,9 +6,11 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
-from jaxprob.tables.table import Table
+from jaxprob.tables.table import AmbiguousError, Table
 
 type DecimalMark = Literal[".", ","]
+
+_MARKS: tuple[DecimalMark, ...] = (".", ",")
 
 
 class Numbers(NamedTuple):
@@ -36,21 +38,25 @@ def numbers(
     Raises:
         InputError: On a cell that is no number, or on a value like 1,234 that nothing settles.
     """
-    cells = {name: table.column(name) for name in names}
-    texts = {
-        name: c for name, c in cells.items() if not (c.dtype.is_numeric() or c.dtype == pl.Boolean)
-    }
-    marks = {name: _marks(text.cast(pl.String)) for name, text in texts.items()}
+    cells, marks = {name: table.raw(name) for name in names}, {}
+    for name, raw in cells.items():
+        if not (raw.dtype.is_numeric() or raw.dtype == pl.Boolean):
+            cells[name] = (text := raw.cast(pl.String)).cast(pl.Float64, strict=False)
+            marks[name] = {decimal} if decimal else _marks(table, text, cells[name])
     statuses: Counter[str] = Counter()
-    for name, text in texts.items():
-        settled = {decimal} if decimal else marks[name] or set().union(*marks.values())
-        text = text.cast(pl.String)
+    shown_anywhere = set().union(*marks.values())
+    for name, own in marks.items():
+        settled = own or shown_anywhere
+        if "," not in settled and cells[name].null_count() == table.raw(name).null_count():
+            continue
+        text = table.column(name).cast(pl.String)
         cells[name] = _parse(table, text, settled)
         unread = text.is_not_null() & cells[name].is_null()
         if allow_status:
-            status = unread & text.str.contains(r"^\D*$|^(\[-?\d+\])?\W*\p{L}{3}")
-            statuses.update(dict(text.filter(status).value_counts(name="").rows()))
-            unread &= ~status
+            words = text.filter(unread)
+            status = words.filter(words.str.contains(r"^\D*$|^(\[-?\d+\])?\W*\p{L}{3}"))
+            statuses.update(dict(status.value_counts(name="").rows()))
+            unread &= len(status) < len(words) and ~text.is_in(status.implode())
         table.reject(unread, text, "is not a number")
     frame = pl.DataFrame({name: column.cast(pl.Float64) for name, column in cells.items()})
     if allow_status:
@@ -58,28 +64,30 @@ def numbers(
     return Numbers(frame, statuses)
 
 
-def _marks(text: pl.Series) -> set[DecimalMark]:
+def _marks(table: Table, text: pl.Series, plain: pl.Series) -> set[DecimalMark]:
     """The marks that some cell uses in a way no thousands mark could be used."""
 
-    def shows(mark: str, other: str) -> bool:
+    def shows(cells: pl.Series, mark: str, other: str) -> bool:
         mark, other = "\\" + mark, "\\" + other
         odd_group = rf"\d*{mark}(\d{{1,2}}|\d{{4,}})|(0?|\d{{4,}}){mark}\d+|\d{mark}\d+[eE][-+]?\d+"
         grouped = rf"\d+([{other}\s']\d{{3}})+{mark}\d+|\d+({other}\d{{3}}){{2,}}"
-        return text.str.contains(rf"^[-+\u2212]?({odd_group}|{grouped})$").any()
+        return cells.str.contains(rf"^\s*[-+\u2212]?({odd_group}|{grouped})\s*$").any()
 
-    pairs: list[tuple[DecimalMark, str]] = [(".", ","), (",", ".")]
-    return {mark for mark, other in pairs if shows(mark, other)}
+    for cells, mark, other in ((text, ".", ","), (text.filter(plain.is_null()), ",", ".")):
+        if (text.name, mark) not in table.evidence and shows(cells, mark, other):
+            table.evidence.add((text.name, mark))
+    return {mark for mark in _MARKS if (text.name, mark) in table.evidence}
 
 
 def _parse(table: Table, text: pl.Series, marks: set[DecimalMark]) -> pl.Series:
     if "," not in marks:
         plain = text.cast(pl.Float64, strict=False)
-        if plain.null_count() == text.null_count():
+        if not text.filter(plain.is_null()).str.contains(r"\d").any():
             return plain
     bare = text.str.replace_all(r"[\s'\u2019]+(\d{3})", "$1").str.replace("\N{MINUS SIGN}", "-")
     if len(marks) != 1:
         advice = 'could be read two ways; set decimal = "," or "."'
-        table.reject(bare.str.contains(r"^[-+]?[1-9]\d{0,2},\d{3}$"), text, advice)
+        table.reject(bare.str.contains(r"^[-+]?[1-9]\d{0,2},\d{3}$"), text, advice, AmbiguousError)
         return bare.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     thousands = r"\." if marks == {","} else ","
     bare = bare.str.replace_all(thousands + r"(\d{3})\b", "$1")

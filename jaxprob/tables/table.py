@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import polars as pl
@@ -12,6 +12,10 @@ class InputError(ValueError):
     """A user's file or setting is wrong. The message names the place and the cause."""
 
 
+class AmbiguousError(InputError):
+    """Cells could be read in two ways, unless other rows of the file settle which."""
+
+
 def fold(name: str) -> str:
     """A name without the case, spacing and punctuation that people vary freely."""
     return re.sub(r"[\s_\-]+", "", unicodedata.normalize("NFKC", name).casefold())
@@ -19,31 +23,40 @@ def fold(name: str) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """The cells of one file.
+    """The cells of one file, or of a piece of it.
 
     Attributes:
         source: The file's name, for messages.
         frame: Text for a CSV or workbook, and the stored types for Parquet.
         rows: Each row's number, as a spreadsheet would show it.
+        evidence: For each column, the spellings that it has shown, such as a decimal comma. The
+            pieces of a file share this.
     """
 
     source: str
     frame: pl.DataFrame
     rows: pl.Series
+    evidence: set[tuple[str, str]] = field(default_factory=set)
 
     def find(self, name: str) -> str | None:
         """The column called `name`, whatever its case and spacing, if there is one."""
+        if self.frame.get_column(name, default=None) is not None:
+            return name
         found = [column for column in self.frame.columns if fold(column) == fold(name)]
-        if len(found) > 1 and name not in found:
+        if len(found) > 1:
             raise InputError(f"{self.source}: columns {found} could each be {name!r}; rename one")
-        return name if name in found else next(iter(found), None)
+        return next(iter(found), None)
 
-    def column(self, name: str) -> pl.Series:
-        """The column called `name`, with text trimmed and blanks as nulls."""
+    def raw(self, name: str) -> pl.Series:
+        """The column called `name`, as it was stored."""
         if (found := self.find(name)) is None:
             present = ", ".join(self.frame.columns[:30])
             raise InputError(f"{self.source}: no column {name!r}; its columns are {present}")
-        cells = self.frame[found]
+        return self.frame[found]
+
+    def column(self, name: str) -> pl.Series:
+        """The column called `name`, with text trimmed and blanks as nulls."""
+        cells = self.raw(name)
         if cells.dtype in (pl.String, pl.Categorical, pl.Enum):
             return cells.cast(pl.String).str.strip_chars().replace("", None)
         return cells
@@ -57,17 +70,26 @@ class Table:
             self.reject(cells.is_null(), cells, "is empty")
         return cells.cast(pl.String)
 
-    def reject(self, bad: pl.Series, cells: pl.Series, cause: str) -> None:
-        """Raise an `InputError` about the first of `cells` that is `bad`, if any is."""
+    def reject(
+        self, bad: pl.Series, cells: pl.Series, cause: str, error: type[InputError] = InputError
+    ) -> None:
+        """Raise an error about the first of `cells` that is `bad`, if any is."""
         if not bad.any():
             return
         where = bad.arg_true()
         value = cells[where[0]]
         shown = "" if value is None else f" {str(value)[:60]!r}"
-        others = f" (and {len(where) - 1:,} more like it)" if len(where) > 1 else ""
+        others = f" (and at least {len(where) - 1:,} more)" if len(where) > 1 else ""
         place = f"{self.source}, row {self.rows[where[0]]}"
-        raise InputError(f"{place}{others}: {cells.name}{shown} {cause}")
+        raise error(f"{place}{others}: {cells.name}{shown} {cause}")
 
     def keep(self, wanted: pl.Series) -> Self:
         """Only the `wanted` rows."""
+        if wanted.all(ignore_nulls=False):
+            return self
         return replace(self, frame=self.frame.filter(wanted), rows=self.rows.filter(wanted))
+
+
+def recode(cells: pl.Series, old: pl.Series, new: pl.Series) -> pl.Series:
+    """For each cell, the entry of `new` at its place in the distinct text `old`, or else null."""
+    return new.gather(cells.cast(pl.Enum(old), strict=False).to_physical())

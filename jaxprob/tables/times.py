@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from jaxprob.tables.numbers import numbers
-from jaxprob.tables.table import Table
+from jaxprob.tables.table import AmbiguousError, InputError, Table, recode
 
 type DateOrder = Literal["dmy", "mdy", "ymd"]
 
@@ -59,7 +59,15 @@ def times(table: Table, name: str, *, order: DateOrder | None = None, zone: str 
         seconds = _from_numbers(numbers(table, [name]).frame.to_series(), zone)
         table.reject(seconds.is_null() & cells.is_not_null(), cells, "is not a date")
         return Times(seconds, False, False)
-    distinct = cells.drop_nulls().unique()
+    distinct = cells.unique().drop_nulls()
+    # The usual spelling, at a twentieth of the cost.
+    if distinct.str.contains(r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[0-5]\d(\.\d{1,3})?$").all():
+        iso = distinct.str.replace("T", " ", literal=True)
+        form = "%Y-%m-%d %H:%M:%S" + "%.f" * iso.str.contains(".", literal=True).any()
+        moments = iso.str.to_datetime(form, time_unit="ms", strict=False, cache=False)
+        if not moments.has_nulls():
+            seconds = recode(cells, distinct, moments.dt.epoch("ms") / 1000)
+            return Times(seconds, len(distinct) > 0, False)
     compact = distinct.str.replace(r"^(\d{4})(\d\d)(\d\d)[T ]?(\d\d):?(\d\d):?", "$1-$2-$3 $4:$5:")
     spelled = compact.str.strip_suffix(":").str.extract_groups(_SPELLING).struct.unnest()
     order = order or _settle_order(table, cells, distinct, spelled)
@@ -67,7 +75,7 @@ def times(table: Table, name: str, *, order: DateOrder | None = None, zone: str 
     counted = distinct.str.replace(",", ".").cast(pl.Float64, strict=False)
     zoned = _on_clock(parsed["seconds"] - parsed["offset"], zone)
     seconds = zoned.fill_null(parsed["seconds"]).fill_null(_from_numbers(counted, zone))
-    seconds = cells.replace_strict(distinct, seconds, default=None, return_dtype=pl.Float64)
+    seconds = recode(cells, distinct, seconds)
     table.reject(seconds.is_null() & cells.is_not_null(), cells, "is not a date")
     local = (parsed["seconds"].is_not_null() & parsed["offset"].is_null()).any()
     return Times(seconds, local, (parsed["offset"] != 0).any())
@@ -117,14 +125,16 @@ def _settle_order(
         unsure=short | (open_ & (first != second)),
     )
 
-    def reject(sign: str, cause: str) -> None:
-        table.reject(cells.is_in(distinct.filter(signs[sign]).implode()), cells, cause)
+    def reject(sign: str, cause: str, error: type[InputError]) -> None:
+        table.reject(cells.is_in(distinct.filter(signs[sign]).implode()), cells, cause, error)
 
-    if signs["day_first"].any():
-        reject("month_first", "has the month first, but other rows have the day first")
+    table.evidence.update((cells.name, s) for s in ("day_first", "month_first") if signs[s].any())
+    if (cells.name, "day_first") in table.evidence:
+        reject("month_first", "has the month first, but other rows have the day first", InputError)
         return "dmy"
-    if not signs["month_first"].any():
-        reject("unsure", 'could be read two ways; set date_order = "dmy", "mdy" or "ymd"')
+    if (cells.name, "month_first") not in table.evidence:
+        advice = 'could be read two ways; set date_order = "dmy", "mdy" or "ymd"'
+        reject("unsure", advice, AmbiguousError)
     return "mdy"
 
 

@@ -91,7 +91,7 @@ def test_a_damaged_file_is_named(tmp_path, name):
 
 def test_an_oversized_file_is_refused_unread(tmp_path):
     with (tmp_path / "t.csv").open("wb") as file:
-        file.truncate(tables.MAX_TEXT_BYTES + 1)
+        file.truncate(tables.files.MAX_TEXT_BYTES + 1)
     with pytest.raises(tables.InputError, match="over 1 GiB"):
         tables.read(tmp_path / "t.csv")
 
