@@ -9,14 +9,14 @@ import warnings
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from benchmarks.harness import ROOT, best_time, peer_python
+from benchmarks.harness import ROOT, peer_python
 
 
-def ask(jobs, repeats=0):
-    """For each `(function name, *arguments)`: its result, or its best time if `repeats`."""
-    python = peer_python("conformal", "mapie==1.6.*", "crepes==0.9.*")
+def ask(jobs):
+    """The result of each `(function name, *arguments)`."""
+    python = peer_python("conformal")
     command = [python, "-m", "benchmarks.conformal_peers"]
-    request = pickle.dumps((jobs, repeats))
+    request = pickle.dumps(jobs)
     reply = subprocess.run(command, input=request, stdout=subprocess.PIPE, check=True, cwd=ROOT)
     return pickle.loads(reply.stdout)
 
@@ -115,15 +115,8 @@ def replicates(peer, predictions, targets, size):
     return np.array(rates)
 
 
-def answer(job, repeats):
-    def call():
-        return globals()[job[0]](*job[1:])
-
-    return best_time(call, repeats)[1] if repeats else call()
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.INFO)
-    jobs, repeats = pickle.load(sys.stdin.buffer)
-    pickle.dump([answer(job, repeats) for job in jobs], sys.stdout.buffer)
+    jobs = pickle.load(sys.stdin.buffer)
+    pickle.dump([globals()[name](*arguments) for name, *arguments in jobs], sys.stdout.buffer)

@@ -80,6 +80,11 @@ def is_traced(*values: Any) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(values))
 
 
+def library(*values: Any) -> Any:
+    """NumPy for known values, where it keeps float64 and compiles nothing; else `jax.numpy`."""
+    return jnp if is_traced(*values) else np
+
+
 def require(ok: AnyArray | np.bool_ | bool, message: str) -> Array | bool:
     """Raise, naming the first bad rows, if `ok` is known to be false anywhere.
 
@@ -100,7 +105,7 @@ def require(ok: AnyArray | np.bool_ | bool, message: str) -> Array | bool:
 
 def require_finite(values: AnyArray, name: str) -> Array | bool:
     """`require` that there is no NaN or infinity."""
-    return require(values.__array_namespace__().isfinite(values), f"{name} must be finite")
+    return require(library(values).isfinite(values), f"{name} must be finite")
 
 
 def require_codes(codes: AnyArray, name: str, count: int) -> Array | bool:
@@ -109,6 +114,17 @@ def require_codes(codes: AnyArray, name: str, count: int) -> Array | bool:
     if jnp.issubdtype(codes.dtype, jnp.floating):
         ok &= codes == codes.round()
     return require(ok, f"{name} must be whole numbers from 0 to {count - 1}")
+
+
+def check_level(level: float) -> None:
+    """Raise unless `level` is a confidence level."""
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level}")
+
+
+def epsilon(*arrays: AnyArray) -> float:
+    """The relative rounding error of the coarsest of some float arrays."""
+    return max(float(np.finfo(array.dtype).eps) for array in arrays)
 
 
 def nan_unless[T](ok: Array | bool, result: T) -> T:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 
 from jaxprob._arrays import AnyArray
 
@@ -15,19 +16,48 @@ _ALIGNMENT = 64
 
 
 def on_device(values: AnyArray) -> Array:
-    """Like `jnp.asarray`, but ten times as fast on CPU for a large host array.
+    """Like `jnp.asarray`, but it compiles nothing, and on CPU is ten times as fast if large.
 
     XLA adopts a buffer that is aligned, and NumPy's come in huge pages, which XLA's own do not.
     """
-    if isinstance(values, Array) or values.size < _BLOCK_CELLS:
-        return jnp.asarray(values)
+    if isinstance(values, Array):
+        return values
     dtype = np.dtype(jax.dtypes.canonicalize_dtype(values.dtype))
+    large = values.size >= _BLOCK_CELLS // 4
+    if large and not _is_adoptable(values, dtype):
+        values = _aligned_copy(values, dtype)
+    placed: Array = jax.device_put(values, may_alias=large)
+    return placed
+
+
+def split_for_sharing(values: AnyArray) -> tuple[AnyArray, AnyArray | None]:
+    """Split a long host vector into a view that XLA reads in place, and 16 values left over.
+
+    Copying the whole of it would take longer than finding a quantile in it.
+    """
+    if not isinstance(values, np.ndarray) or len(values) < _BLOCK_CELLS // 8:
+        return values, None
+    start = -values.ctypes.data % _ALIGNMENT // values.itemsize
+    stop = start + len(values) - 16
+    return values[start:stop], np.concatenate([values[:start], values[stop:]])
+
+
+def _is_adoptable(values: NDArray[Any], dtype: np.dtype[Any]) -> bool:
+    aligned = values.ctypes.data % _ALIGNMENT == 0
+    return aligned and values.dtype == dtype and values.flags.c_contiguous
+
+
+def _aligned_copy(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     spare = np.empty(values.size + _ALIGNMENT, dtype)
     start = -spare.ctypes.data % _ALIGNMENT // dtype.itemsize
     aligned = spare[start : start + values.size].reshape(values.shape)
     aligned[...] = values
-    placed: Array = jax.device_put(aligned, may_alias=True)
-    return placed
+    return aligned
+
+
+def each_row[T](function: Callable[..., T], *columns: Any) -> T:
+    """Apply a function of one point to scalars, or to columns with the rows last in the result."""
+    return (jax.vmap(function, out_axes=-1) if columns[0].ndim else function)(*columns)
 
 
 def by_blocks[T](summarise: Callable[..., T], table: Array, *columns: Array) -> T:

@@ -7,6 +7,9 @@ import jax
 import numpy as np
 
 from jaxprob._arrays import as_array, is_traced
+from jaxprob._kernel import in_float64
+
+_SAMPLE_ROWS = 1024
 
 
 def as_tree(data: Any, name: str) -> Any:
@@ -22,24 +25,22 @@ def as_tree(data: Any, name: str) -> Any:
 
 def at_needed_precision[T](function: Callable[..., T], *args: Any) -> T:
     """Call `function`, in float64 if float32 would blur host data. The result is then NumPy."""
-    if is_traced(args) or not any(map(needs_float64, jax.tree.leaves(args))):
-        return function(*args)
-    with jax.enable_x64(True):
-        result = function(*args)
-        on_host: T = result if is_traced(result) else jax.device_get(result)
-    return on_host
+    blurred = not is_traced(args) and any(map(needs_float64, jax.tree.leaves(args)))
+    return in_float64(function, *args) if blurred else function(*args)
 
 
 def needs_float64(leaf: Any) -> bool:
+    """Whether this is host data whose sums or differences float32 would blur."""
     if not isinstance(leaf, np.ndarray) or leaf.itemsize < 8 or leaf.ndim == 0 or leaf.size == 0:
         return False
     with np.errstate(invalid="ignore", over="ignore"):
-        largest = np.abs(leaf).max()
+        largest = max(-float(leaf.min()), float(leaf.max()))
         # Sums of whole numbers wrap around, and squares of floats leave float32's range.
         if leaf.dtype.kind in "iu" and largest >= 2**31 / len(leaf):
             return True
         if largest > 1e15 or 0 < largest < 1e-15:
             return True
-        error = leaf.std(axis=0) / len(leaf) ** 0.5
-        rounding = np.finfo(np.float32).eps * np.abs(leaf.mean(axis=0))
-        return bool(((rounding > 0.01 * error) & (np.ptp(leaf, axis=0) > 0)).any())
+        sample = leaf[:: len(leaf) // _SAMPLE_ROWS | 1]
+        error = sample.std(axis=0) / len(leaf) ** 0.5
+        blurred = np.finfo(np.float32).eps * np.abs(sample.mean(axis=0)) > 0.01 * error
+        return bool(blurred.any() and (np.ptp(leaf[:, blurred], axis=0) > 0).any())

@@ -9,6 +9,8 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced, nan_unless, require
+from jaxprob._blocks import on_device
+from jaxprob._kernel import kernel
 
 
 def on_host(values: AnyArray) -> AnyArray:
@@ -41,7 +43,7 @@ def as_counts(weights: Array) -> Array:
     return weights * ratio(weights.sum(), jnp.square(weights).sum())
 
 
-@jax.jit
+@kernel(counts="weights")
 def weighted_mean(values: AnyArray, weights: AnyArray | None) -> Array:
     """The mean of `(n,)` values, in which a row of weight zero counts for nothing, even if inf."""
     w = or_ones(weights, values)
@@ -53,7 +55,7 @@ def reduce_rows(
 ) -> Array:
     """Return `(n,)` scores as they are or as their weighted mean, and as NaN unless `ok`."""
     w, weights_ok = check_weights(weights, len(scores))
-    return nan_unless(ok & weights_ok, jnp.asarray(scores) if per_row else weighted_mean(scores, w))
+    return nan_unless(ok & weights_ok, on_device(scores) if per_row else weighted_mean(scores, w))
 
 
 def bin_sums(values: Array, bins: Array, num_bins: int) -> Array:

@@ -101,8 +101,11 @@ def _decode(node: Any, arrays: dict[str, NDArray[Any]]) -> Any:
         case {"numpy": name}:
             return arrays[name][()]
         case {"record": kind, "fields": fields}:
-            if (module := kind.partition(".")[0]) in jaxprob.__all__:
-                import_module(f"jaxprob.{module}")
+            if kind not in Record.kinds and (name := kind.partition(".")[0]) in jaxprob.__all__:
+                module = import_module(f"jaxprob.{name}")
+                # A module that loads its names on first use registers its records then.
+                for public in getattr(module, "__all__", ()):
+                    getattr(module, public)
             return Record.kinds[kind](**{k: _decode(v, arrays) for k, v in fields.items()})
         case {"dict": pairs}:
             return dict(_decode(pairs, arrays))

@@ -1,11 +1,6 @@
 """The optimiser beside Optuna and BoTorch."""
 
-from benchmarks.harness import ROOT, peer_python
-
-
-def peer_interpreter():
-    packages = "torch==2.13.0", "botorch", "optuna", "greenlet"
-    return peer_python("bayesopt", *packages, python="3.11")
+from benchmarks.harness import ROOT
 
 
 def cached_run(peer, problem, seed):

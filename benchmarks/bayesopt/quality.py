@@ -10,8 +10,8 @@ import sys
 
 import numpy as np
 
-from benchmarks.bayesopt import cached_run, ours, peer_interpreter, problems
-from benchmarks.harness import ROOT, print_table
+from benchmarks.bayesopt import cached_run, ours, problems
+from benchmarks.harness import ROOT, peer_python, print_table
 
 SEEDS, PEERS = range(10), ("Optuna", "BoTorch")
 FLOOR = 0.01
@@ -21,7 +21,7 @@ FLOOR = 0.01
 def peer_traces(peer, name):
     paths = [cached_run(peer, name, seed) for seed in SEEDS]
     if not all(path.exists() for path in paths):
-        command = [peer_interpreter(), "-m", "benchmarks.bayesopt.peers", str(len(SEEDS))]
+        command = [peer_python("bayesopt"), "-m", "benchmarks.bayesopt.peers", str(len(SEEDS))]
         subprocess.run(command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)
     return [json.loads(path.read_text())["trace"] for path in paths]
 

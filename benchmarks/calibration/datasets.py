@@ -5,8 +5,6 @@ import numpy as np
 from benchmarks.harness import DATA
 
 FLOOR = 1e-12
-PEERS = ["torch==2.13.0", "netcal==1.4.0", "probmetrics==1.3.0", "relplot==1.0.3"]
-PEERS += ["scikit-learn", "torchmetrics", "numba"]
 
 
 def softmax(logits):
@@ -14,9 +12,8 @@ def softmax(logits):
     return mass / mass.sum(axis=-1, keepdims=True)
 
 
-def simulate(shape, sharpness=2.5, spread=1.5, seed=0):
+def simulate(rng, shape, sharpness=2.5, spread=1.5):
     """Overconfident float32 logits, and labels drawn from the honest ones."""
-    rng = np.random.default_rng(seed)
     logits = spread * rng.standard_normal(shape, dtype=np.float32)
     labels = (logits + rng.gumbel(size=shape)).argmax(axis=-1)
     return sharpness * logits, labels

@@ -57,7 +57,7 @@ def stream(name, slope, shift):
 
 
 def left_alone(count, num_classes):
-    runs = (simulate((count, num_classes), sharpness=1, seed=seed) for seed in range(100))
+    runs = (simulate(np.random.default_rng(seed), (count, num_classes), 1) for seed in range(100))
     share = np.mean([calibration.fit(*run).method == "none" for run in runs])
     return {"calibrated model": f"{count} x {num_classes}", "left alone": f"{share:.0%}"}
 

@@ -1,13 +1,13 @@
 """Held-out log loss of every repair on public data: `python -m benchmarks.calibration.quality`."""
 
 import json
+import subprocess
 from functools import partial
 
 import numpy as np
 
 from benchmarks.calibration.datasets import held_out_loss, real_sets
-from benchmarks.calibration.speed import ask_peers
-from benchmarks.harness import ROOT, print_table
+from benchmarks.harness import ROOT, peer_python, print_table
 from jaxprob import calibration
 
 
@@ -19,7 +19,8 @@ def peer_losses():
     """These take many minutes, so they are kept beside the peers' environment."""
     kept = ROOT / ".peers" / "calibration-quality.json"
     if not kept.exists():
-        kept.write_text(json.dumps(ask_peers("quality")))
+        command = [peer_python("calibration"), "-m", "benchmarks.calibration.peers", kept]
+        subprocess.run(command, cwd=ROOT, check=True)
     return json.loads(kept.read_text())
 
 

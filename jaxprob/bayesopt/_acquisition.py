@@ -65,7 +65,7 @@ def maximize_acquisition(
     high: ArrayLike,
     *,
     num_candidates: int = 512,
-    num_starts: int = 8,
+    num_restarts: int = 8,
     max_evals: int = 50,
 ) -> Maximum:
     """Maximise a differentiable function in a box, by L-BFGS from the best of random points.
@@ -75,16 +75,16 @@ def maximize_acquisition(
         acquisition: Maps `(m, d)` points to `(m,)` values.
         low: `(d,)` lower bounds.
         high: `(d,)` upper bounds.
-        num_candidates: Static. They are split into `num_starts` groups, whose best are the starts.
-        num_starts: Static.
+        num_candidates: Static. The best in each of `num_restarts` groups is a start.
+        num_restarts: Static.
         max_evals: Evaluations of the gradient for each start.
     """
     (low, high), ok = _checked(low=as_floats(low, "low", ndim=1), high=high)
     ok &= require(low <= high, "low must not exceed high")
-    if not 1 <= num_starts <= num_candidates:
-        raise ValueError(f"num_starts must be from 1 to num_candidates; got {num_starts}")
+    if not 1 <= num_restarts <= num_candidates:
+        raise ValueError(f"num_restarts must be from 1 to num_candidates; got {num_restarts}")
     origin, span = jnp.asarray(low), jnp.asarray(high - low)
-    shape = (num_starts, num_candidates // num_starts, len(low))
+    shape = (num_restarts, num_candidates // num_restarts, len(low))
     groups = jax.random.uniform(key, shape, span.dtype)
 
     def search(candidates: Array) -> Maximum:

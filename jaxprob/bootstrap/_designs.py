@@ -6,10 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import AnyArray, is_traced, require
+from jaxprob._arrays import AnyArray, check_level, is_traced, require
 from jaxprob._record import Record, static
 from jaxprob.bootstrap._draws import random_below
-from jaxprob.bootstrap.binomial import check_level
 
 
 class Worth(NamedTuple):

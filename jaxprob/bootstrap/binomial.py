@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob._arrays import ArrayLike, as_floats, nan_unless, require, same_shape
+from jaxprob._arrays import check_level as check_level
 
 _REACH, _GRID_POINTS = 18.0, 2049
 
@@ -30,12 +31,6 @@ def proportion_interval(
     ok = require((hits >= 0) & (hits <= total) & (total < jnp.inf), "need 0 <= successes <= trials")
     ends: tuple[Array, Array] = exact_bounds(hits, total - hits, level)
     return nan_unless(ok, ends)
-
-
-def check_level(level: float) -> None:
-    """Raise unless `level` is a confidence level."""
-    if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level}")
 
 
 @jax.jit

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import AnyArray, ArrayLike, as_floats, require
+from jaxprob._arrays import AnyArray, ArrayLike, as_floats, library, require
 from jaxprob._weights import bin_sums, on_host, or_ones, ratio
 from jaxprob.calibration._forecasts import Events
 
@@ -37,14 +37,14 @@ def _check_edges(bins: ArrayLike, probs: AnyArray) -> tuple[AnyArray, Array | bo
     if edges.ndim != 1 or len(edges) < 2:
         raise ValueError(f"bins must list two or more edges (or pass num_bins); got {edges.shape}")
     ok = require((edges[1:] > edges[:-1]).all(), "the edges in bins must increase")
-    p, ends = probs.astype(np.float32), edges.astype(np.float32)
+    p, ends = probs.clip(0, 1).astype(np.float32), edges.astype(np.float32)
     inside = (p >= ends[0]) & (p <= ends[-1])
     return edges, ok & require(inside, "probs must lie between the first and last edge of bins")
 
 
 def _quantile_edges(probs: AnyArray, weights: AnyArray | None, shares: AnyArray) -> AnyArray:
     # Known values are sorted by NumPy, which on CPU is some 25 times as fast as XLA.
-    xp = np if isinstance(probs, np.ndarray) and not isinstance(weights, Array) else jnp
+    xp = library(probs, weights)
     columns = xp.asarray(probs).T
     if weights is None:
         ranks = np.ceil(np.round(shares * len(probs), 6)).astype(int) - 1
@@ -56,7 +56,7 @@ def _quantile_edges(probs: AnyArray, weights: AnyArray | None, shares: AnyArray)
         ranks = search(below, shares * below[..., -1:] * (1 - 2e-7))
         inner = xp.take_along_axis(columns, xp.take_along_axis(order, ranks, -1), -1)
     ends = xp.zeros((1, *probs.shape[1:]), probs.dtype)
-    edges: AnyArray = xp.concatenate([ends, inner.T, ends + 1])
+    edges: AnyArray = xp.concatenate([ends, inner.T.clip(0, 1), ends + 1])
     return edges
 
 
@@ -95,11 +95,10 @@ class Binned(NamedTuple):
         return jnp.abs(self.total(self.outcomes - self.probs)).sum() / self.weights.sum()
 
 
-def binned(events: Events, edges: AnyArray) -> Binned:
+def binned(probs: Array, outcomes: Array, weights: Array | None, edges: Array) -> Binned:
     """Place each event in its bin."""
-    probs = jnp.asarray(events.probs)
-    outcomes, weights = jnp.asarray(events.outcomes, probs.dtype), or_ones(events.weights, probs)
+    outcomes, weights = outcomes.astype(probs.dtype), or_ones(weights, probs)
     # With one bin and no weights both are constant, and XLA would sum them, slowly, as it compiles.
-    bins = bin_of(probs, jnp.asarray(edges))
+    bins = bin_of(probs, edges)
     weights, bins = jax.lax.optimization_barrier((weights, bins))  # type: ignore[no-untyped-call]
     return Binned(probs, outcomes, weights, bins, len(edges) - 1)

@@ -7,14 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced, nan_unless, require
+from jaxprob._arrays import AnyArray, ArrayLike, as_floats, library, nan_unless, require
 from jaxprob._blocks import on_device
+from jaxprob._kernel import kernel, padded
+from jaxprob._probabilities import SUM_SLACK, VALUE_SLACK, require_probs
 from jaxprob._record import Record, static
 from jaxprob._weights import as_counts, check_weights, on_host, or_ones
-from jaxprob.calibration._forecasts import check_labels, require_probs
+from jaxprob.calibration._forecasts import check_labels
 
 FLOOR = 1e-12
 _ROWS_TO_JUDGE = 20
+_UNUSABLE = "logits must not be NaN, and each row's largest must be finite"
 
 
 class Repair(Record):
@@ -40,28 +43,33 @@ class Repair(Record):
         scores = as_floats(logits, "logits", ndim=(1, 2))
         if (scores.shape[1:] or (2,)) != (self.num_classes,):
             raise ValueError(f"this was fitted on {self.num_classes} classes; got {scores.shape}")
-        columns, ok = _as_columns(scores, self.from_probs)
-        result: Array = _apply(self, columns, log=log, event=scores.ndim == 1)
-        return nan_unless(ok, result)
+        scores, ok = _logits_of(scores, FLOOR) if self.from_probs else (scores, True)
+        result, usable = _apply(scores, repair=self, log=log)
+        return nan_unless(ok & require(usable, _UNUSABLE), result)
 
     def _log_probs(self, logits: Array) -> Array:
         """The map itself, from `(n, k)` logits. This base leaves them as they are."""
         return jax.nn.log_softmax(logits)
 
 
-@jax.jit(static_argnames=("log", "event"))
-def _apply(repair: Repair, logits: Array, *, log: bool, event: bool) -> Array:
+@kernel("log", row_axis=0)
+def _apply(scores: Array, *, repair: Repair, log: bool) -> tuple[Array, Array]:
+    logits = scores if scores.ndim == 2 else _two_columns(scores)
     log_probs = repair._log_probs(logits).astype(logits.dtype)
     if log:
-        return log_probs
+        return log_probs, _rows_usable(logits)
     # Rounding to 0 or 1 would make the log loss of one surprise infinite.
     limits = np.finfo(logits.dtype)
     probs = jnp.where(log_probs == -jnp.inf, 0, jnp.maximum(jnp.exp(log_probs), limits.tiny))
-    return jnp.minimum(probs[:, 1], 1 - limits.epsneg) if event else probs
+    probs = probs if scores.ndim == 2 else jnp.minimum(probs[:, 1], 1 - limits.epsneg)
+    return probs, _rows_usable(logits)
 
 
 class Training(Record):
-    """Checked input to a fit: `(n, k)` logits, and weights that sum to the effective rows."""
+    """Checked input to a fit: `(n, k)` logits, and weights that sum to the effective rows.
+
+    A small one has added rows of weight zero, so that nearby sizes share their programs.
+    """
 
     logits: Array
     labels: Array
@@ -83,12 +91,15 @@ def check_training(
     w, weights_ok = check_weights(weights, len(scores))
     if from_probs is None and len(scores) >= _ROWS_TO_JUDGE:
         ok &= require(
-            ~_look_like_probs(on_host(scores)[:1000]),
+            ~_look_like_probs(on_host(scores)[:256]),
             "these logits look like probabilities; pass from_probs=True, or False if they are not",
         )
-    columns, scores_ok = _as_columns(scores, bool(from_probs))
-    data = Training(columns, jnp.asarray(y), _counts(w, columns), bool(from_probs))
-    return data, ok & weights_ok & scores_ok
+    scores, probs_ok = _logits_of(scores, FLOOR) if from_probs else (scores, True)
+    rows, y, w = padded(scores, y, w, counts=2)
+    columns = on_device(rows) if rows.ndim == 2 else _two_columns(on_device(rows))
+    ok &= require(on_host(_rows_usable(columns))[: len(scores)], _UNUSABLE)
+    data = Training(columns, on_device(y), _counts(w, columns), bool(from_probs))
+    return data, ok & weights_ok & probs_ok
 
 
 def to_logits(probs: ArrayLike, *, floor: float = FLOOR) -> Array:
@@ -97,6 +108,7 @@ def to_logits(probs: ArrayLike, *, floor: float = FLOOR) -> Array:
     return nan_unless(ok, on_device(logits))
 
 
+@jax.jit
 def log_odds(logits: Array) -> Array:
     """Each class against the rest, all finite: `(n, k)`, or `(n, 1)` for two classes."""
     if logits.shape[1] == 2:
@@ -108,25 +120,20 @@ def log_odds(logits: Array) -> Array:
 
 
 def _look_like_probs(scores: AnyArray) -> Any:
-    in_range = ((scores >= 0) & (scores <= 1.001)).all() & ((scores > 0) & (scores < 1)).any()
+    in_range = ((scores >= 0) & (scores <= 1 + VALUE_SLACK)).all() & (
+        (scores > 0) & (scores < 1)
+    ).any()
     if scores.ndim == 1:
         return in_range
-    return in_range & (abs(scores.clip(0, 1).sum(axis=1) - 1) < 0.02).all()
+    return in_range & (abs(scores.clip(0, 1).sum(axis=1) - 1) <= SUM_SLACK).all()
 
 
 def _logits_of(probs: AnyArray, floor: float) -> tuple[AnyArray, Array | bool]:
-    probs, xp = on_host(probs), jnp if is_traced(probs) else np
+    probs, xp = on_host(probs), library(probs)
     ok = require_probs(probs)
     with np.errstate(divide="ignore"):
         logs = xp.log(probs.clip(floor, 1))
         return logs if probs.ndim == 2 else logs - xp.log((1 - probs).clip(floor, 1)), ok
-
-
-def _as_columns(scores: AnyArray, from_probs: bool) -> tuple[Array, Array | bool]:
-    scores, ok = _logits_of(scores, FLOOR) if from_probs else (scores, True)
-    columns = on_device(scores) if scores.ndim == 2 else _two_columns(scores)
-    message = "logits must not be NaN, and each row's largest must be finite"
-    return columns, ok & require(_rows_usable(columns), message)
 
 
 @jax.jit

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import ArrayLike, is_traced, nan_unless
+from jaxprob._arrays import ArrayLike, library, nan_unless
 from jaxprob._record import static
-from jaxprob._weights import bin_sums, ratio
+from jaxprob._weights import bin_sums, on_host, ratio
 from jaxprob.calibration._bins import Bins, bin_edges, bin_of, binned
 from jaxprob.calibration._forecasts import Events
 from jaxprob.calibration._repair import FLOOR, Repair, Training, check_training, log_odds
@@ -51,7 +51,7 @@ class HistogramBinning(Repair):
         def look_up(probs: Array, edges: Array, values: Array) -> Array:
             return values[bin_of(probs, edges)]
 
-        probs = jax.nn.sigmoid(log_odds(logits))
+        probs = _class_probs(logits)
         return _normalised_logs(jax.vmap(look_up, (1, 0, 0), 1)(probs, self.edges, self.values))
 
 
@@ -99,9 +99,8 @@ def fit_histogram(
     or 1. `num_bins` and `bins` are as for `ece`, the other arguments as for `fit_temperature`.
     """
     data, ok = check_training(logits, labels, weights, from_probs)
-    probs = jax.nn.sigmoid(log_odds(data.logits))
-    known_weights = data.weights if is_traced(data.weights) else np.asarray(data.weights)
-    edges, edges_ok = bin_edges(Events(probs, data.labels, known_weights), num_bins, bins)
+    probs = _class_probs(data.logits)
+    edges, edges_ok = bin_edges(Events(probs, data.labels, data.weights), num_bins, bins)
     fitted: HistogramBinning = _frequencies(data, probs, edges)
     return nan_unless(ok & edges_ok, fitted)
 
@@ -110,9 +109,9 @@ def solve_isotonic(
     data: Training, prior: float = 0.5, keep_order: bool = True, max_knots: int = 10_000
 ) -> IsotonicRegression:
     """The core of `fit_isotonic`."""
-    odds = jax.jit(log_odds)(data.logits)
+    odds = log_odds(data.logits)
     # Known values are sorted by NumPy, which on CPU is many times as fast as XLA.
-    order = jnp.argsort(odds.T) if is_traced(odds) else np.argsort(np.asarray(odds).T)
+    order = library(odds).argsort(on_host(odds).T)
     fitted: IsotonicRegression = _isotonic(data, odds, order, prior, keep_order, max_knots)
     return fitted
 
@@ -121,12 +120,13 @@ def solve_isotonic(
 def _isotonic(
     data: Training, odds: Array, order: Array, prior: float, keep_order: bool, max_knots: int
 ) -> IsotonicRegression:
-    count, size = len(odds), min(len(odds), max_knots)
+    count, size = (data.weights > 0).sum(), min(len(odds), max_knots)
 
     def one_class(column: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         x, happened, weights = (row[column[2]] for row in (*column[:2], data.weights))
         # Ties share the rank of their first row, and so a group.
-        ranks = jax.lax.cummax(jnp.where(x != jnp.roll(x, 1), jnp.arange(count), 0))
+        before = jnp.cumsum(weights > 0) - (weights > 0)
+        ranks = jax.lax.cummax(jnp.where(x != jnp.roll(x, 1), before, 0))
         groups = ranks // -(-count // size)
         rows, events, moment = (bin_sums(weights * v, groups, size) for v in (1, happened, x))
         used = jnp.flatnonzero(rows > 0, size=size, fill_value=0)
@@ -161,13 +161,18 @@ def _pool_violators(events: Array, rows: Array) -> tuple[Array, Array]:
 @jax.jit
 def _frequencies(data: Training, probs: Array, edges: Array) -> HistogramBinning:
     def one_class(column: tuple[Array, Array, Array]) -> Array:
-        rows = binned(Events(*column[:2], data.weights), column[2])
+        rows = binned(*column[:2], data.weights, column[2])
         middles = (column[2][1:] + column[2][:-1]) / 2
         return (rows.total(rows.outcomes) + middles) / (rows.total() + 1)
 
     edges = jnp.broadcast_to(edges.T, (probs.shape[1], len(edges))).astype(probs.dtype)
     values = jax.lax.map(one_class, (probs.T, _outcomes(data), edges))
     return HistogramBinning(**data.input_kind, edges=edges, values=values)
+
+
+@jax.jit
+def _class_probs(logits: Array) -> Array:
+    return jax.nn.sigmoid(log_odds(logits))
 
 
 def _outcomes(data: Training) -> Array:

@@ -5,14 +5,14 @@ largest probability against whether its class, the first of any tie, was right.
 """
 
 from collections.abc import Callable
-from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import AnyArray, ArrayLike, nan_unless
-from jaxprob._blocks import on_device
+from jaxprob._arrays import ArrayLike, nan_unless
+from jaxprob._kernel import kernel
 from jaxprob._record import Record
 from jaxprob._weights import bin_sums, or_ones, ratio, weighted_mean
 from jaxprob.calibration._bins import Binned, Bins, bin_edges, binned
@@ -101,8 +101,7 @@ def smooth_ece(probs: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None
     results, but at least 0.001. Arguments are as for `ece`.
     """
     forecasts = check_forecasts(probs, labels, weights)
-    error: Array = _smooth_error(forecasts.events)
-    return nan_unless(forecasts.ok, error)
+    return nan_unless(forecasts.ok, _smooth_error(*forecasts.events))
 
 
 class BrierDecomposition(Record):
@@ -133,8 +132,11 @@ def brier_decomposition(
 ) -> BrierDecomposition:
     """Murphy's parts of `brier_score`, summed over any classes. Arguments are as for `ece`."""
     forecasts = check_forecasts(probs, labels, weights)
-    measure = _measure if forecasts.probs.ndim == 1 else _measure_classes
-    parts: BrierDecomposition = jax.tree.map(jnp.sum, measure(_murphy, forecasts, num_bins, bins))
+    if forecasts.probs.ndim == 1:
+        return _measure(_murphy, forecasts, num_bins, bins)
+    parts: BrierDecomposition = jax.tree.map(
+        jnp.sum, _measure_classes(_murphy, forecasts, num_bins, bins)
+    )
     return parts
 
 
@@ -142,38 +144,35 @@ def _measure[T](
     statistic: Callable[[Binned], T], forecasts: Forecasts, num_bins: int, bins: Bins
 ) -> T:
     edges, ok = bin_edges(forecasts.events, num_bins, bins)
-    result: T = _compiled(statistic, forecasts.events, edges)
+    result: T = _of_events(*forecasts.events, edges=edges, statistic=statistic)
     return nan_unless(forecasts.ok & ok, result)
 
 
 def _measure_classes[T](
     statistic: Callable[[Binned], T], forecasts: Forecasts, num_bins: int, bins: Bins
 ) -> T:
-    probs, weights = forecasts.probs.clip(0, 1), forecasts.events.weights
-    edges, ok = bin_edges(Events(probs, forecasts.labels, weights), num_bins, bins)
-    result: T = _compiled_by_class(statistic, on_device(probs), forecasts.labels, weights, edges)
+    events = Events(forecasts.placed, forecasts.labels, forecasts.events.weights)
+    edges, ok = bin_edges(events, num_bins, bins)
+    result: T = _of_classes(*events, edges=edges, statistic=statistic)
     return nan_unless(forecasts.ok & ok, result)
 
 
-@partial(jax.jit, static_argnums=0)
-def _compiled[T](statistic: Callable[[Binned], T], events: Events, edges: AnyArray) -> T:
-    return statistic(binned(events, edges))
+@kernel("statistic", counts="weights")
+def _of_events(
+    probs: Array, outcomes: Array, weights: Array | None, *, edges: Array, statistic: Any
+) -> Any:
+    return statistic(binned(probs, outcomes, weights, edges))
 
 
-@partial(jax.jit, static_argnums=0)
-def _compiled_by_class[T](
-    statistic: Callable[[Binned], T],
-    probs: Array,
-    labels: Array,
-    weights: Array | None,
-    edges: Array,
-) -> T:
-    def one_class(column: Array) -> T:
+@kernel("statistic", counts="weights")
+def _of_classes(
+    probs: Array, labels: Array, weights: Array | None, *, edges: Array, statistic: Any
+) -> Any:
+    def one_class(column: Array) -> Any:
         own_edges = edges if edges.ndim == 1 else edges[:, column]
-        return statistic(binned(Events(probs.T[column], labels == column, weights), own_edges))
+        return statistic(binned(probs.T[column].clip(0, 1), labels == column, weights, own_edges))
 
-    results: T = jax.lax.map(one_class, jnp.arange(probs.shape[1]))
-    return results
+    return jax.lax.map(one_class, jnp.arange(probs.shape[1]))
 
 
 def _largest_gap(rows: Binned) -> Array:
@@ -199,10 +198,10 @@ def _murphy(rows: Binned) -> BrierDecomposition:
     return BrierDecomposition(score, reliability, resolution, uncertainty, within_bins)
 
 
-@jax.jit
-def _smooth_error(events: Events) -> Array:
-    probs, weights = jnp.asarray(events.probs), or_ones(events.weights, events.probs)
-    residuals = weights * (events.outcomes - probs) / weights.sum()
+@kernel(counts="weights")
+def _smooth_error(probs: Array, outcomes: Array, weights: Array | None) -> Array:
+    weights = or_ones(weights, probs)
+    residuals = weights * (outcomes - probs) / weights.sum()
     # Share each residual between two grid points, on a circle that runs from 0 to 1 and back.
     left = jnp.minimum((probs * _GRID_STEPS).astype(jnp.int32), _GRID_STEPS - 1)
     to_right = residuals * (probs * _GRID_STEPS - left)

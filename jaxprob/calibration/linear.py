@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxprob._arrays import ArrayLike, nan_unless
 from jaxprob._optimize import minimize
+from jaxprob._precision import exact_products
 from jaxprob.calibration._repair import Repair, Training, check_training
 from jaxprob.calibration.temperature import solve_temperature
 
@@ -39,10 +40,10 @@ class LinearScaling(Repair):
         segments = _segments(logits, self.temperature, bent=len(self.slopes) > 1)
         return jax.nn.log_softmax(self._logits(segments))
 
+    @exact_products
     def _logits(self, segments: Array) -> Array:
-        with jax.default_matmul_precision("highest"):
-            curved = jnp.tensordot(self.slopes, segments, 1)
-            mixed = 0 if self.matrix is None else curved @ self.matrix
+        curved = jnp.tensordot(self.slopes, segments, 1)
+        mixed = 0 if self.matrix is None else curved @ self.matrix
         return curved * self.scales + mixed + self.biases
 
 
@@ -111,6 +112,7 @@ def fit_matrix(
 
 
 @jax.jit(static_argnames=("bent", "mixed"))
+@exact_products
 def solve_linear(
     data: Training, class_strength: float, matrix_strength: float, *, bent: bool, mixed: bool
 ) -> LinearScaling:

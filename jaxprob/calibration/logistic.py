@@ -6,7 +6,8 @@ import optax
 from jax import Array
 
 from jaxprob._arrays import ArrayLike, nan_unless
-from jaxprob._newton import newton
+from jaxprob._optimize import newton
+from jaxprob._precision import exact_products
 from jaxprob._weights import ratio, weighted_mean
 from jaxprob.calibration._repair import Repair, Training, check_training, log_odds
 
@@ -103,6 +104,7 @@ def _both_classes(odds: Array) -> Array:
     return jax.nn.log_sigmoid(jnp.stack([-odds, odds], axis=1))
 
 
+@exact_products
 def _regress(features: Array, data: Training) -> tuple[Array, Array, Array]:
     """Slopes for `(m, n)` features, an intercept and convergence. A constant one has slope 0."""
     if data.logits.shape[1] != 2:
@@ -124,6 +126,6 @@ def _regress(features: Array, data: Training) -> tuple[Array, Array, Array]:
         return loss, gradient, (design * (weights * probs * (1 - probs))) @ design.T
 
     base_rate = jnp.log((events + 1) / (others + 1))
-    found = newton(derivatives, jnp.append(jnp.zeros_like(centre), base_rate))
+    found, _, _ = newton(derivatives, jnp.append(jnp.zeros_like(centre), base_rate))
     slopes = found.params[:-1] * scale
     return slopes, found.params[-1] - (slopes * centre).sum(), found.converged

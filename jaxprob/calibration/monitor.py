@@ -5,7 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import ArrayLike, as_floats, is_traced, padded_size, require
+from jaxprob._arrays import ArrayLike, as_floats, require
+from jaxprob._blocks import on_device
+from jaxprob._kernel import padded
 from jaxprob._record import Record, static
 from jaxprob._weights import on_host
 from jaxprob.calibration._forecasts import check_forecasts
@@ -78,12 +80,9 @@ class DriftMonitor(Record):
         if stakes.shape != (count,):
             raise ValueError(f"weights must have shape ({count},); got {stakes.shape}")
         ok = forecasts.ok & require((stakes >= 0) & (stakes <= 1), "weights must be in [0, 1]")
-        # Streams come in batches of any size. Padding saves compiling for each.
-        xp = jnp if is_traced(p, outcomes, stakes) else np
-        spare = 0 if xp is jnp else padded_size(count) - count
-        columns = (xp.pad(xp.asarray(c), (0, spare)) for c in (p, 1 - p, outcomes, stakes))
-        monitor, path = _advance(self, *columns, count, ok)
-        return monitor, jnp.asarray(on_host(path)[:count])
+        p = on_host(p)
+        monitor, path = _advance(self, *padded(p, 1 - p, outcomes, stakes), count, ok)
+        return monitor, on_device(on_host(path)[:count])
 
 
 def drift_monitor(alpha: float = 0.01) -> DriftMonitor:

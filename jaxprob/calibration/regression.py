@@ -1,11 +1,9 @@
 """Scores and repairs for forecasts of a number.
 
-Forecasts are `(n,)` means and standard deviations (one `std` may serve all rows), or `(n, m)`
+Forecasts are `(n,)` means and standard deviations (one number may serve all rows), or `(n, m)`
 samples. Differences from the `(n,)` targets are taken at the caller's precision, so a large offset
 in NumPy float64 data is harmless. `weights` and `per_row` are as for `log_loss`.
 """
-
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,20 +15,17 @@ from jaxprob._arrays import (
     AnyArray,
     ArrayLike,
     as_floats,
-    is_traced,
+    library,
     nan_unless,
     require,
     require_finite,
     same_shape,
 )
+from jaxprob._blocks import on_device
+from jaxprob._kernel import kernel
 from jaxprob._record import Record
 from jaxprob._weights import on_host, reduce_rows
-
-
-class _Errors(NamedTuple):
-    standardised: AnyArray
-    std: AnyArray
-    ok: Array | bool
+from jaxprob.likelihood._terms import normal_terms, standardise
 
 
 def gaussian_nll(
@@ -43,7 +38,7 @@ def gaussian_nll(
 ) -> Array:
     """The mean negative log density of the targets under normal forecasts, in nats."""
     z, scale, ok = _errors(mean, std, targets)
-    return reduce_rows(_nll(z, scale), weights, per_row, ok)
+    return -reduce_rows(normal_terms(z, scale), weights, per_row, ok)
 
 
 def gaussian_crps(
@@ -73,22 +68,21 @@ def sample_crps(
 ) -> Array:
     """An unbiased ("fair") CRPS of the distribution that each row's samples were drawn from."""
     errors, ok = _sample_errors(samples, targets)
-    xp = jnp if is_traced(errors) else np  # NumPy sorts rows several times as fast on CPU.
-    return reduce_rows(_sorted_crps(xp.sort(errors, axis=1)), weights, per_row, ok)
+    # NumPy sorts rows several times as fast on CPU.
+    return reduce_rows(_sorted_crps(library(errors).sort(errors, axis=1)), weights, per_row, ok)
 
 
 def gaussian_pit(mean: ArrayLike, std: ArrayLike, targets: ArrayLike) -> Array:
     """The `(n,)` probabilities of falling below the targets: uniform for calibrated forecasts."""
     z, _, ok = _errors(mean, std, targets)
-    return nan_unless(ok, norm.cdf(z))
+    return nan_unless(ok, _cdf(z))
 
 
 def sample_pit(key: Array, samples: ArrayLike, targets: ArrayLike) -> Array:
     """Each target's rank among its samples, randomised to be exactly uniform, even for counts."""
     errors, ok = _sample_errors(samples, targets)
     below, tied = (errors < 0).sum(axis=1), (errors == 0).sum(axis=1)
-    jitter = jax.random.uniform(key, below.shape, jnp.result_type(errors))
-    return nan_unless(ok, (jitter * (tied + 1) + below) / (errors.shape[1] + 1))
+    return nan_unless(ok, _ranks(below, tied, key=key, like=errors[0]))
 
 
 def interval_coverage(
@@ -115,8 +109,9 @@ class VarianceScaling(Record):
 
     def predict(self, std: ArrayLike) -> Array:
         """The repaired standard deviations."""
-        spread = as_floats(std, "std")
-        return nan_unless(require(spread >= 0, "std must not be negative"), self.scale * spread)
+        spread = on_host(as_floats(std, "std"))
+        ok = require(spread >= 0, "std must not be negative")
+        return nan_unless(ok, on_device(on_host(self.scale) * spread))
 
 
 def fit_variance(
@@ -127,13 +122,10 @@ def fit_variance(
     return VarianceScaling(jnp.sqrt(reduce_rows(z * z, weights, False, ok)))
 
 
-def _errors(mean: ArrayLike, std: ArrayLike, targets: ArrayLike) -> _Errors:
-    centre, scale = on_host(as_floats(mean, "mean")), on_host(as_floats(std, "std"))
-    y = on_host(as_floats(targets, "targets", ndim=1))
-    same_shape(mean=centre, std=scale if scale.ndim else y, targets=y)
-    ok = require_finite(centre, "mean") & require_finite(y, "targets")
-    ok &= require((scale > 0) & (scale < np.inf), "std must be finite and positive")
-    return _Errors((y - centre) / scale, scale, ok)
+def _errors(
+    mean: ArrayLike, std: ArrayLike, targets: ArrayLike
+) -> tuple[AnyArray, AnyArray, Array | bool]:
+    return standardise(targets, mean, std, ("targets", "mean", "std"))
 
 
 def _sample_errors(samples: ArrayLike, targets: ArrayLike) -> tuple[AnyArray, Array | bool]:
@@ -145,17 +137,21 @@ def _sample_errors(samples: ArrayLike, targets: ArrayLike) -> tuple[AnyArray, Ar
     return draws - y[:, None], ok
 
 
-@jax.jit
-def _nll(z: Array, std: Array) -> Array:
-    return jnp.log(std) - norm.logpdf(z)
+_cdf = kernel(row_axis=0)(norm.cdf)
 
 
-@jax.jit
+@kernel(row_axis=0)
+def _ranks(below: Array, tied: Array, *, key: Array, like: Array) -> Array:
+    jitter = jax.random.uniform(key, below.shape, like.dtype)
+    return (jitter * (tied + 1) + below) / (len(like) + 1)
+
+
+@kernel(row_axis=0)
 def _crps(z: Array, std: Array) -> Array:
     return std * (z * jax.lax.erf(z / 2**0.5) + 2 * norm.pdf(z) - float(np.pi**-0.5))
 
 
-@jax.jit
+@kernel(row_axis=0)
 def _sorted_crps(errors: Array) -> Array:
     count = errors.shape[1]
     ranks = 2 * jnp.arange(count, dtype=errors.dtype) - (count - 1)

@@ -1,17 +1,16 @@
 """The reliability curve, with what is needed to tell miscalibration from chance."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import ArrayLike, nan_unless
+from jaxprob._arrays import ArrayLike, check_level, nan_unless
+from jaxprob._kernel import kernel
 from jaxprob._record import Record, static
 from jaxprob._weights import ratio
-from jaxprob.bootstrap.binomial import check_level, exact_bounds
+from jaxprob.bootstrap.binomial import exact_bounds
 from jaxprob.calibration._bins import Binned, Bins, bin_edges, binned
-from jaxprob.calibration._forecasts import Events, check_forecasts
+from jaxprob.calibration._forecasts import check_forecasts
 
 _NORMAL_FROM = 40
 
@@ -65,13 +64,21 @@ def reliability_curve(
     check_level(level)
     forecasts = check_forecasts(probs, labels, weights)
     edges, ok = bin_edges(forecasts.events, num_bins, bins)
-    curve: ReliabilityCurve = _curve(forecasts.events, edges, level, forecasts.probs.ndim == 2)
+    curve = _curve(*forecasts.events, edges=edges, level=level, top_label=forecasts.probs.ndim == 2)
     return nan_unless(forecasts.ok & ok, curve)
 
 
-@partial(jax.jit, static_argnames=("level", "top_label"))
-def _curve(events: Events, edges: Array, level: float, top_label: bool) -> ReliabilityCurve:
-    rows = binned(events, edges)
+@kernel("level", "top_label", counts="weights")
+def _curve(
+    probs: Array,
+    outcomes: Array,
+    weights: Array | None,
+    *,
+    edges: Array,
+    level: float,
+    top_label: bool,
+) -> ReliabilityCurve:
+    rows = binned(probs, outcomes, weights, edges)
     counts = jax.ops.segment_sum((rows.weights > 0).astype(int), rows.bins, rows.num_bins)
     frequencies, trials = rows.mean(rows.outcomes), rows.effective_counts()
     low, high = exact_bounds(frequencies * trials, rows.mean(1 - rows.outcomes) * trials, level)

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import ArrayLike, is_traced
-from jaxprob._blocks import by_blocks, on_device
+from jaxprob._arrays import ArrayLike, library
+from jaxprob._blocks import by_blocks
+from jaxprob._kernel import kernel
 from jaxprob._weights import on_host, reduce_rows
 from jaxprob.calibration._forecasts import check_forecasts
 from jaxprob.likelihood._terms import bernoulli_terms
@@ -43,12 +44,12 @@ def log_loss(
     forecasts = check_forecasts(probs, labels, weights)
     p, y, w = forecasts.probs, forecasts.labels, forecasts.events.weights
     # Logs of host data are taken there: float32 would round 1e-60 to 0, and 1 - 1e-10 to 1.
-    xp = jnp if is_traced(p, y, w) else np
+    xp = library(p, y, w)
     if p.ndim == 2:
         p, y = xp.take_along_axis(on_host(p), y[:, None], axis=1)[:, 0].clip(0, 1), y >= 0
     if w is not None and not per_row:
         p = xp.where(w > 0, p, 0.5)  # Keeps the gradient finite at a dropped zero.
-    losses = -bernoulli_terms(xp, y, p)
+    losses = -bernoulli_terms(y, p)
     if floor:
         losses = xp.minimum(losses, -float(np.log(floor)))
     return reduce_rows(losses, w, per_row, forecasts.ok)
@@ -67,7 +68,7 @@ def brier_score(
         0.025
     """
     forecasts = check_forecasts(probs, labels, weights)
-    errors = _squared_errors(on_device(forecasts.probs), forecasts.labels)
+    errors = _squared_errors(forecasts.placed, forecasts.labels)
     return reduce_rows(errors, forecasts.events.weights, per_row, forecasts.ok)
 
 
@@ -81,10 +82,10 @@ def accuracy(
     forecasts = check_forecasts(probs, labels, weights)
     p, outcomes, w = forecasts.events
     correct = outcomes if forecasts.probs.ndim == 2 else (p > 0.5) == outcomes
-    return reduce_rows(correct.astype(p.dtype), w, per_row, forecasts.ok)
+    return reduce_rows(on_host(correct).astype(p.dtype), w, per_row, forecasts.ok)
 
 
-@jax.jit
+@kernel(row_axis=0)
 def _squared_errors(probs: Array, labels: Array) -> Array:
     def summed(rows: Array, label: Array) -> Array:
         return jnp.square(rows - jax.nn.one_hot(label, rows.shape[1], dtype=rows.dtype)).sum(axis=1)

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import ArrayLike, is_traced, nan_unless
+from jaxprob._arrays import ArrayLike, is_traced, library, nan_unless
+from jaxprob._blocks import on_device
 from jaxprob._progress import progress
 from jaxprob._record import static
 from jaxprob._weights import as_counts
@@ -94,7 +95,7 @@ def fit(
         raise ValueError(f"need num_folds >= 2 and margin >= 0; got {num_folds}, {margin}")
     data, ok = check_training(logits, labels, weights, from_probs)
     sample, folds = _sample_and_folds(data, num_folds, seed)
-    solvers = _candidates(*sample.logits.shape)
+    solvers = _candidates(min(np.shape(labels)[0], len(folds)), data.logits.shape[1])
     totals = jnp.stack(
         [
             _cross_validate(solver, sample, folds, num_folds)
@@ -135,16 +136,17 @@ def _candidates(count: int, num_classes: int) -> dict[str, _Solver]:
 
 def _sample_and_folds(data: Training, num_folds: int, seed: int) -> tuple[Training, Array]:
     count, num_classes = data.logits.shape
-    rows = np.random.default_rng(seed).permutation(count)
+    # Unlike a permutation, this orders the first rows alike however many are added as padding.
+    rows = np.random.default_rng(seed).random(count).argsort()
     size = max(_MAX_CELLS // num_classes, _MIN_ROWS)
     if count > size:
         data = jax.tree.map(lambda column: column[rows[:size]], data)
         rows = np.arange(size)
     # Deal the shuffled rows out class by class, with those of weight zero last.
-    xp = jnp if is_traced(data.labels, data.weights) else np
+    xp = library(data.labels, data.weights)
     strata = xp.where(xp.asarray(data.weights) > 0, xp.asarray(data.labels), num_classes)
     dealt = xp.asarray(rows)[xp.argsort(strata[rows], stable=True)]
-    return data, jnp.asarray(xp.argsort(dealt) % num_folds)
+    return data, on_device(xp.argsort(dealt) % num_folds)
 
 
 def _cross_validate(solver: _Solver, data: Training, folds: Array, num_folds: int) -> Array:

@@ -5,13 +5,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtri
 
-from jaxprob._arrays import ArrayLike, nan_unless
+from jaxprob._arrays import ArrayLike, check_level, nan_unless
+from jaxprob._kernel import kernel
 from jaxprob._record import Record
 from jaxprob._weights import ratio
 from jaxprob.bootstrap._draws import random_bits
-from jaxprob.bootstrap.binomial import check_level
 from jaxprob.calibration._bins import Bins, bin_edges, binned
-from jaxprob.calibration._forecasts import Events, check_forecasts
+from jaxprob.calibration._forecasts import check_forecasts
 
 _BLOCK_ROWS = 1024
 
@@ -54,7 +54,7 @@ def calibration_test(
         raise ValueError(f"num_draws must be at least 19; got {num_draws}")
     forecasts = check_forecasts(probs, labels, weights)
     edges, ok = bin_edges(forecasts.events, num_bins, bins)
-    result: CalibrationTest = _simulate(key, forecasts.events, edges, num_draws)
+    result = _simulate(*forecasts.events, key=key, edges=edges, num_draws=num_draws)
     return nan_unless(forecasts.ok & ok, result)
 
 
@@ -76,13 +76,14 @@ def ece_interval(
     check_level(level)
     forecasts = check_forecasts(probs, labels, weights)
     edges, ok = bin_edges(forecasts.events, num_bins, bins)
-    ends: tuple[Array, Array] = _ece_ends(forecasts.events, edges, level)
-    return nan_unless(forecasts.ok & ok, ends)
+    return nan_unless(forecasts.ok & ok, _ece_ends(*forecasts.events, edges=edges, level=level))
 
 
-@jax.jit
-def _ece_ends(events: Events, edges: Array, level: float) -> tuple[Array, Array]:
-    rows, z = binned(events, edges), ndtri((1 + level) / 2)
+@kernel(counts="weights")
+def _ece_ends(
+    probs: Array, outcomes: Array, weights: Array | None, *, edges: Array, level: float
+) -> tuple[Array, Array]:
+    rows, z = binned(probs, outcomes, weights, edges), ndtri((1 + level) / 2)
     # A bin that has seen no event yet shows too little variance: then trust the forecast's.
     seen = rows.total(rows.weights * (rows.outcomes - rows.probs) ** 2)
     variances = jnp.maximum(seen, rows.total(rows.weights * rows.probs * (1 - rows.probs)))
@@ -92,10 +93,18 @@ def _ece_ends(events: Events, edges: Array, level: float) -> tuple[Array, Array]
     return (rows.ece() - noise).clip(min=0), (rows.ece() + noise).clip(max=1)
 
 
-@jax.jit(static_argnames="num_draws")
-def _simulate(key: Array, events: Events, edges: Array, num_draws: int) -> CalibrationTest:
-    rows = binned(events, edges)
-    probs, weights, count = rows.probs, rows.weights, len(rows.probs)
+@kernel("num_draws", counts="weights")
+def _simulate(
+    probs: Array,
+    outcomes: Array,
+    weights: Array | None,
+    *,
+    key: Array,
+    edges: Array,
+    num_draws: int,
+) -> CalibrationTest:
+    rows = binned(probs, outcomes, weights, edges)
+    weights, count = rows.weights, len(probs)
     variances = weights**2 * probs * (1 - probs)
     odds = jnp.clip(jnp.log(probs) - jnp.log1p(-probs), -16, 16)
     odds -= ratio((variances * odds).sum(), variances.sum())

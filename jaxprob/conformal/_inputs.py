@@ -13,10 +13,13 @@ from jaxprob._arrays import (
     as_array,
     as_floats,
     is_traced,
+    library,
     require,
     require_finite,
 )
-from jaxprob.conformal._kernel import is_small
+from jaxprob._blocks import on_device
+from jaxprob._kernel import is_small
+from jaxprob._probabilities import require_probs
 
 type Names = tuple[Hashable, ...]
 
@@ -58,7 +61,7 @@ class Rows:
         array = self._align(as_floats(values, name, ndim=self._ranks), name, blank=1.0)
         if finite:
             self.ok &= require_finite(array, name)
-        elif not isinstance(array, np.ndarray) or np.isnan(array.min(initial=0)):
+        elif is_traced(array) or np.isnan(np.asarray(array).min(initial=0)):
             self.require(array == array, f"{name} must not be NaN")
         return array
 
@@ -85,15 +88,14 @@ class Rows:
         probs: AnyArray
         if binary:
             event = self.floats(values, name)
-            probs = event.__array_namespace__().stack([1 - event, event], axis=-1)
+            probs = library(event).stack([1 - event, event], axis=-1)
         else:
             probs = as_floats(values, name, ndim=tuple(rank + 1 for rank in self._ranks))
             if probs.shape[-1] < 2:
                 raise ValueError(f"{name} must have at least 2 classes; got shape {probs.shape}")
             probs = self.table(probs, name, blank=1 / probs.shape[-1])
-        # The slack admits probabilities that were rounded, or computed in half precision.
-        valid = (probs.min(axis=-1) >= -1e-3) & (abs(probs.sum(axis=-1) - 1) <= 0.05)
-        self.require(valid, f"{name} must be probabilities that sum to 1, not logits or NaN")
+        probs = probs if is_small(probs) else on_device(probs)
+        self.ok &= require_probs(probs if probs.ndim == 2 else probs[None], name)
         return probs
 
     def codes(self, values: Any, name: str, names: Names) -> AnyArray:
@@ -139,7 +141,7 @@ class Rows:
         if self.mask is None:
             return array
         mask = self.mask[:, None] if array.ndim == 2 else self.mask
-        blanked: AnyArray = (jnp if is_traced(array, mask) else np).where(mask, array, filler)
+        blanked: AnyArray = library(array, mask).where(mask, array, filler)
         return blanked
 
     def _align(self, array: Any, name: str, *, blank: Any, columns: bool = False) -> AnyArray:

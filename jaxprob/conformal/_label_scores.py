@@ -9,9 +9,9 @@ from typing import Literal
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxprob._arrays import epsilon
 from jaxprob._record import Record, static
-from jaxprob.conformal._kernel import epsilon
-from jaxprob.conformal._select import least_float
+from jaxprob._select import least_float
 
 type ScoreName = Literal["lac", "aps", "raps"]
 

@@ -26,6 +26,10 @@ class Alpha(NamedTuple):
 
 def parse_alpha(alpha: ArrayLike, *, tails: int = 1) -> Alpha:
     """Check rates and share each among `tails`. A bad traced rate gets the value NaN."""
+    return (_parse_once if type(alpha) is float else _parse)(alpha, tails)
+
+
+def _parse(alpha: ArrayLike, tails: int) -> Alpha:
     rates = as_floats(alpha, "alpha", ndim=(0, 1))
     valid = (rates > 0) & (rates < 1)
     require(valid, "alpha must be strictly between 0 and 1, such as 0.1 for 90% coverage")
@@ -38,6 +42,9 @@ def parse_alpha(alpha: ArrayLike, *, tails: int = 1) -> Alpha:
     fixed = np.array([math.ceil(rate * 2**64) for rate in exact], np.uint64).reshape(rates.shape)
     value = np.array(exact, float).reshape(rates.shape)
     return Alpha(value, (fixed >> 32).astype(np.uint32), fixed.astype(np.uint32))
+
+
+_parse_once = lru_cache(maxsize=256)(_parse)
 
 
 @lru_cache(maxsize=256, typed=True)
@@ -60,5 +67,5 @@ def rank(count: ArrayLike, alpha: Alpha) -> Array:
 
 def points_needed(alpha: Alpha) -> int:
     """The fewest points that give a finite quantile at every one of the known rates."""
-    halves = zip(np.ravel(alpha.high).tolist(), np.ravel(alpha.low).tolist(), strict=True)
+    halves = zip(alpha.high.ravel().tolist(), alpha.low.ravel().tolist(), strict=True)
     return max(((2**64 - 1) // (high << 32 | low) for high, low in halves), default=0)

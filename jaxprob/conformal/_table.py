@@ -6,15 +6,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxprob._arrays import AnyArray, library
 from jaxprob._record import Record
-from jaxprob.conformal._select import first_true
+from jaxprob._select import first_true
 
 
 class ScoreTable(Record):
     """Scores sorted by group and then by size.
 
     Attributes:
-        scores: `(n + 1,)`. Masked rows come last, then an infinity.
+        scores: `(n + 1,)`, ending in an infinity. Masked rows have no weight.
         tail: `(n + 1,)` the weight at and after each place, in multiples of `unit`.
         starts: `(groups + 1,)` where each group begins.
         unit: The largest weight. Dividing by it makes equal weights add up exactly.
@@ -43,18 +44,37 @@ class ScoreTable(Record):
         return jnp.where(place < self.starts[group + 1], self.scores[place], jnp.inf)
 
 
+def in_order(
+    scores: AnyArray,
+    mask: AnyArray | None,
+    codes: AnyArray | None,
+    weights: AnyArray | None,
+    num_groups: int,
+) -> list[AnyArray | None]:
+    """Sort the columns for `tabulate`. On known values NumPy does it, ten times as fast as XLA."""
+    xp = library(scores, mask, codes, weights)
+    if mask is None and codes is None and weights is None:
+        return [xp.sort(xp.asarray(scores)), None, None, None]
+    order = xp.argsort(xp.asarray(scores))
+    if codes is not None:
+        groups = xp.asarray(codes if mask is None else xp.where(mask, codes, num_groups))
+        order = order[xp.argsort(groups.astype(np.min_scalar_type(num_groups))[order], stable=True)]
+    return [None if x is None else xp.asarray(x)[order] for x in (scores, mask, codes, weights)]
+
+
 def tabulate(
     scores: Array, mask: Array | None, codes: Array | None, weights: Array | None, num_groups: int
 ) -> ScoreTable:
-    """Sort `(n,)` scores. Without codes there is one group, and without weights each is 1."""
-    codes = jnp.zeros(len(scores), jnp.int32) if codes is None else codes
+    """Total the columns from `in_order`. No codes mean one group, and no weights mean 1."""
     weights = jnp.ones_like(scores) if weights is None else weights
-    if mask is not None:
-        codes, weights = jnp.where(mask, codes, num_groups), jnp.where(mask, weights, 0)
-    codes, scores, weights = lax.sort((codes, scores, weights), num_keys=2, is_stable=False)
+    weights = weights if mask is None else jnp.where(mask, weights, 0)
+    if codes is None:
+        starts = jnp.array([0, len(scores)], jnp.int32)
+    else:
+        codes = codes if mask is None else jnp.where(mask, codes, num_groups)
+        starts = jnp.searchsorted(codes, jnp.arange(num_groups + 1)).astype(jnp.int32)
     unit = jnp.max(weights, initial=np.finfo(weights.dtype).tiny)
     # XLA divides by multiplying with a reciprocal, which can miss 1.
     relative = jnp.where(weights == unit, 1, weights / unit)
     tail = lax.cumsum(jnp.append(relative, 0), reverse=True)
-    starts = jnp.searchsorted(codes, jnp.arange(num_groups + 1)).astype(jnp.int32)
     return ScoreTable(jnp.append(scores, jnp.inf), tail, starts, unit)

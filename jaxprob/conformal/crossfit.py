@@ -1,18 +1,20 @@
 """CV+ and jackknife+: intervals that need no separate calibration set."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, nan_unless, require_finite
+from jaxprob._kernel import kernel
 from jaxprob._record import Record, static
+from jaxprob._select import select
 from jaxprob.conformal._inputs import Rows
-from jaxprob.conformal._kernel import kernel
 from jaxprob.conformal._rank import parse_alpha, rank
-from jaxprob.conformal._select import select
 from jaxprob.conformal.intervals import band_scores
 from jaxprob.conformal.thresholds import warn_if_too_few
 
 _PAIRS_AT_ONCE = 2**16
+_rank = jax.jit(rank)
 
 
 class CrossIntervals(Record):
@@ -78,7 +80,7 @@ def fit_cv_plus(
     residuals: AnyArray = band_scores(centre, None, truth, None, sides="symmetric")[0]
     residuals = rows.blank(residuals, jnp.inf)
     count = len(truth) if rows.mask is None else rows.mask.sum()
-    fitted = CrossIntervals(residuals, codes, rank(count, rate), len(names or truth))
+    fitted = CrossIntervals(residuals, codes, _rank(count, rate), len(names or truth))
     return nan_unless(rows.ok & require_finite(rate.value, "alpha"), fitted)
 
 
@@ -93,7 +95,7 @@ def fit_jackknife_plus(
     return fit_cv_plus(predictions, targets, None, alpha, mask=mask)
 
 
-@kernel(row_axis=-1)
+@kernel(row_axis=-1, float64=True)
 def _bounds(predictions: Array, *, fitted: CrossIntervals) -> tuple[Array, Array]:
     def one(row: Array) -> tuple[Array, Array]:
         centres = row if fitted.folds is None else row[fitted.folds]

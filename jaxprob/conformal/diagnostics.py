@@ -13,13 +13,13 @@ from jaxprob._arrays import (
     ArrayLike,
     as_array,
     as_floats,
+    check_level,
     nan_unless,
-    require,
     same_shape,
 )
+from jaxprob._kernel import kernel
 from jaxprob._record import Record, static
 from jaxprob.conformal._inputs import Names, Rows, class_names
-from jaxprob.conformal._kernel import kernel
 from jaxprob.conformal._rank import parse_alpha, rank
 
 
@@ -164,7 +164,12 @@ def evaluate_sets(
     if members.shape[-2] != len(truth):
         raise ValueError(f"rows must match; got sets {members.shape}, labels {truth.shape}")
     codes, names = rows.groups(groups, num_groups)
-    data = members.swapaxes(0, -2), truth, _kept(rows, truth), codes
+    data = (
+        members if members.ndim == 2 else members.swapaxes(0, 1),
+        truth,
+        _kept(rows, truth),
+        codes,
+    )
     return nan_unless(rows.ok, _set_report(*data, classes=columns, names=names, z=_z(level)))
 
 
@@ -195,7 +200,7 @@ def coverage_band(
 
 
 def _z(level: float) -> float:
-    require(0 < level < 1, f"level must be strictly between 0 and 1; got {level}")
+    check_level(level)
     return NormalDist().inv_cdf((1 + level) / 2)
 
 
@@ -220,10 +225,10 @@ def _tally(
     return Coverage(hits / count, low, high, count, names)
 
 
-_tally_rows = kernel("names")(_tally)
+_tally_rows = kernel("names", counts="mask")(_tally)
 
 
-@kernel("names")
+@kernel("names", counts="mask", float64=True)
 def _interval_report(
     lower: Array,
     upper: Array,
@@ -251,7 +256,7 @@ def _interval_report(
     return (jax.vmap(one) if rates.ndim else one)(lower.T, upper.T, rates)
 
 
-@kernel("classes", "names")
+@kernel("classes", "names", counts="mask")
 def _set_report(
     sets: Array,
     labels: Array,

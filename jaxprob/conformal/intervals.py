@@ -5,10 +5,11 @@ from typing import Literal
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import AnyArray, ArrayLike, nan_unless
+from jaxprob._arrays import AnyArray, ArrayLike, epsilon, nan_unless
+from jaxprob._blocks import each_row
+from jaxprob._kernel import kernel
 from jaxprob._record import Record, static
 from jaxprob.conformal._inputs import Rows
-from jaxprob.conformal._kernel import each_row, epsilon, kernel
 from jaxprob.conformal._rank import parse_alpha
 from jaxprob.conformal.thresholds import Threshold, calibrate, require_as_fitted
 
@@ -175,7 +176,7 @@ def _predict(
     return nan_unless(rows.ok, bounds)
 
 
-@kernel("sides", row_axis=-1)
+@kernel("sides", row_axis=-1, float64=True)
 def band_scores(
     lower: Array, upper: Array | None, targets: Array, scale: Array | None, *, sides: Sides
 ) -> list[Array]:
@@ -194,7 +195,7 @@ def band_scores(
     return by_side.get(sides, [jnp.maximum(below, above)])
 
 
-@kernel(row_axis=-1)
+@kernel(row_axis=-1, float64=True)
 def _bounds(*columns: Array | None, fitted: Intervals) -> tuple[Array, Array]:
     def one(
         lower: Array,

@@ -5,9 +5,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, nan_unless
+from jaxprob._blocks import each_row
+from jaxprob._kernel import kernel
 from jaxprob._record import Record
 from jaxprob.conformal._inputs import Rows
-from jaxprob.conformal._kernel import each_row, kernel
 from jaxprob.conformal._rank import parse_alpha
 from jaxprob.conformal.intervals import band_scores
 from jaxprob.conformal.thresholds import Threshold, calibrate, require_as_fitted
@@ -102,14 +103,14 @@ def fit_lifetime_bounds(
     return LifetimeBounds(threshold, limit, test_weight)
 
 
-@kernel(row_axis=-1)
+@kernel(row_axis=-1, float64=True)
 def _scores(lives: Array, ages: Array, *, horizon: Array) -> Array:
     (shortfall,) = band_scores(lives, None, ages, lives, sides="lower")
     # A unit that reaches the horizon outlasts every bound.
     return jnp.where(ages >= horizon, -jnp.inf, shortfall)
 
 
-@kernel(row_axis=-1)
+@kernel(counts="mask", row_axis=-1, float64=True)
 def _censoring_weights(ages: Array, failed: Array, mask: Array, *, horizon: Array) -> Array:
     """One over the chance of staying uncensored to each known outcome, and 0 for the rest."""
     lost = mask & ~failed & (ages < horizon)
@@ -121,7 +122,7 @@ def _censoring_weights(ages: Array, failed: Array, mask: Array, *, horizon: Arra
     return jnp.where(mask & ~lost, weights, 0)
 
 
-@kernel(row_axis=-1)
+@kernel(row_axis=-1, float64=True)
 def _bounds(lives: Array, weights: Array | None, *, fitted: LifetimeBounds) -> Array:
     def one(life: Array, weight: Array | None) -> Array:
         share = fitted.threshold.at(None, fitted.test_weight if weight is None else weight)

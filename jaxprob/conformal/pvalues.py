@@ -5,11 +5,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob._arrays import ArrayLike, nan_unless
+from jaxprob._blocks import each_row
+from jaxprob._kernel import kernel
 from jaxprob.conformal._inputs import Rows
-from jaxprob.conformal._kernel import each_row, kernel
-from jaxprob.conformal._table import ScoreTable, tabulate
+from jaxprob.conformal._table import ScoreTable, in_order, tabulate
 
-_tabulate = kernel("num_groups")(tabulate)
+_tabulate = kernel("num_groups", counts="mask", float64=True)(tabulate)
 
 
 def p_values(
@@ -48,8 +49,9 @@ def p_values(
     rows, test = Rows(mask), Rows(single=True)
     values = rows.floats(scores, "scores", finite=False)
     codes, names = rows.groups(groups, num_groups)
-    kept = rows.kept(len(values))
-    table = _tabulate(values, kept, codes, rows.weights(weights), num_groups=len(names or [0]))
+    size = len(names or [0])
+    columns = in_order(values, rows.mask, codes, rows.weights(weights), size)
+    table = _tabulate(*columns, num_groups=size)
     result = _p_values(
         test.floats(test_scores, "test_scores", finite=False),
         None if names is None else test.codes(test_groups, "test_groups", names),
@@ -60,7 +62,7 @@ def p_values(
     return nan_unless(rows.ok & test.ok, result)
 
 
-@kernel(row_axis=-1)
+@kernel(row_axis=-1, float64=True)
 def _p_values(
     scores: Array,
     codes: Array | None,

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced
+from jaxprob._arrays import AnyArray, ArrayLike, as_floats, library
+from jaxprob._kernel import kernel
 from jaxprob._record import Record, static
 from jaxprob.conformal._inputs import Names, Rows, class_names
-from jaxprob.conformal._kernel import kernel
 from jaxprob.conformal._label_scores import LabelScore, ScoreName
 from jaxprob.conformal._rank import parse_alpha
 from jaxprob.conformal.thresholds import Threshold, calibrate, require_as_fitted
@@ -150,7 +150,7 @@ def fit_sets(
     codes, names = (truth, columns) if by_class else rows.groups(groups, num_groups)
     masses, shift = rows.weights(weights), _class_weights(rows, class_weights, len(columns))
     if shift is not None:
-        masses = (jnp.asarray(shift) if is_traced(truth) else shift)[truth]
+        masses = library(shift, truth).asarray(shift)[truth]
     scores = _true_scores(table, truth, rule=rule)
     noun = "class" if by_class else "group"
     threshold = calibrate(scores, parse_alpha(alpha), rows, codes, names, masses, noun=noun)
@@ -188,7 +188,7 @@ def _shares(bits: Array, probs: Array) -> Array:
     return (((bits + top * jnp.uint32(2654435761)) >> 9).astype(probs.dtype) + 0.5) / 2**23
 
 
-@kernel(row_axis=-1, keep_float64=False)
+@kernel(row_axis=-1)
 def _true_scores(probs: Array, labels: Array, *, rule: LabelScore) -> Array:
     def one(row: Array, label: Array, share: Array) -> Array:
         return rule.of_truth(jnp.maximum(row, 0), jnp.maximum(row[label], 0), share)
@@ -199,7 +199,7 @@ def _true_scores(probs: Array, labels: Array, *, rule: LabelScore) -> Array:
     return jax.vmap(one)(probs, labels, _shares(steps, probs))
 
 
-@kernel(row_axis=-2, keep_float64=False)
+@kernel(row_axis=-2)
 def _sets(probs: Array, codes: Array | None, weights: Array | None, *, fitted: LabelSets) -> Array:
     threshold, classes = fitted.threshold, jnp.arange(probs.shape[1])
 

@@ -7,8 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxprob._arrays import AnyArray, ArrayLike, as_floats, nan_unless, require_finite
+from jaxprob._arrays import AnyArray, ArrayLike, as_floats, library, nan_unless, require_finite
+from jaxprob._kernel import kernel
+from jaxprob._optimize import minimize
 from jaxprob._record import Record
+from jaxprob._weights import as_counts, check_weights, on_host, or_ones
 from jaxprob.conformal._inputs import Rows, class_names
 
 
@@ -39,7 +42,7 @@ class CovariateShift(Record):
         if x.shape[1] != len(self.centre):
             raise ValueError(f"features must have {len(self.centre)} columns; got {x.shape}")
         standard = (x - self.centre) / self.spread
-        weights: Array = _weights(standard, self.coefficients, self.intercept)
+        weights = _weights(standard, coefficients=self.coefficients, intercept=self.intercept)
         return nan_unless(ok, weights)
 
 
@@ -66,11 +69,9 @@ def effective_sample_size(weights: ArrayLike) -> Array:
         >>> float(effective_sample_size([2, 2, 0, 0]))
         2.0
     """
-    rows = Rows()
-    values = rows.floats(weights, "weights")
-    rows.require((values >= 0).all() & (values > 0).any(), "weights must be >= 0, and not all 0")
-    relative = jnp.asarray(values / values.max())
-    return nan_unless(rows.ok, relative.sum() ** 2 / jnp.square(relative).sum())
+    values = as_floats(weights, "weights", ndim=1)
+    relative, ok = check_weights(values, len(values))
+    return nan_unless(ok, _effective_rows(relative))
 
 
 def fit_covariate_shift(
@@ -97,13 +98,14 @@ def fit_covariate_shift(
     if degree < 1 or not ridge > 0:
         raise ValueError(f"degree must be at least 1 and ridge positive; got {degree}, {ridge}")
     # Host data are standardised before JAX can round away their spread.
-    library = np if isinstance(x, np.ndarray) and isinstance(z, np.ndarray) else jnp
-    both = library.concatenate([x, z])
-    centre, spread = both.mean(axis=0), both.std(axis=0)
-    spread = library.where(library.ptp(both, axis=0) > 0, spread, 1)
-    standard = (both - centre) / spread
-    coefficients, intercept, converged = _discriminate(standard, ridge, len(x), degree)
-    weights = _weights(standard[: len(x)], coefficients, intercept)
+    xp = library(x, z)
+    both = xp.concatenate([x, z])
+    centre, spread = both.mean(axis=0), xp.where(xp.ptp(both, axis=0) > 0, both.std(axis=0), 1)
+    standard, tested = (both - centre) / spread, np.arange(len(both)) >= len(x)
+    coefficients, intercept, converged = _discriminate(
+        standard, tested, None, ridge=ridge, degree=degree
+    )
+    weights = _weights(standard[: len(x)], coefficients=coefficients, intercept=intercept)
     size = effective_sample_size(weights)
     fitted = CovariateShift(size, converged, weights, centre, spread, coefficients, intercept)
     return nan_unless(ok & test_ok, fitted)
@@ -134,15 +136,16 @@ def fit_label_shift(
     if table.shape[1] != test_table.shape[1] or not len(test_table):
         raise ValueError(f"test_probs must be (m, {table.shape[1]}); got {test_table.shape}")
     truth = rows.codes(labels, "labels", class_names(classes, table.shape[1]))
-    confusion = jnp.zeros((table.shape[1],) * 2).at[table.argmax(axis=1), truth].add(1)
-    rows.require(confusion.sum(axis=0) > 0, "every class must occur in labels; counting by class")
-    predicted = jnp.bincount(test_table.argmax(axis=1), length=table.shape[1])
+    confusion = _confusion(table, truth, None)
+    seen = on_host(confusion).sum(axis=0) > 0
+    rows.require(seen, "every class must occur in labels; counting by class")
+    predicted = _confusion(test_table, np.zeros(len(test_table), np.int32), None)[:, 0]
     fitted: LabelShift = _unmix(confusion, predicted)
     return nan_unless(rows.ok & test.ok, fitted)
 
 
 def _features(values: ArrayLike, name: str) -> tuple[AnyArray, Array | bool]:
-    x = as_floats(values, name, ndim=(1, 2))
+    x = on_host(as_floats(values, name, ndim=(1, 2)))
     return x[:, None] if x.ndim == 1 else x, require_finite(x, name)
 
 
@@ -151,32 +154,42 @@ def _log_ratio(standard: Array, coefficients: Array) -> Array:
     return jnp.stack([term.sum(axis=1) for term in powers]).sum(axis=0)
 
 
-@jax.jit
-def _weights(standard: Array, coefficients: Array, intercept: Array) -> Array:
+@kernel(counts="weights")
+def _effective_rows(weights: Array) -> Array:
+    return as_counts(weights).sum()
+
+
+@kernel(counts="mask")
+def _confusion(probs: Array, labels: Array, mask: Array | None) -> Array:
+    counts = jnp.zeros((probs.shape[1],) * 2, probs.dtype)
+    return counts.at[probs.argmax(axis=1), labels].add(or_ones(mask, probs))
+
+
+@kernel(row_axis=0)
+def _weights(standard: Array, *, coefficients: Array, intercept: Array) -> Array:
     # Past e^80 float32 overflows, and the bound is infinite long before.
     return jnp.exp(jnp.minimum(_log_ratio(standard, coefficients) + intercept, 80))
 
 
-@jax.jit(static_argnums=(2, 3))
+@kernel("degree", counts="mask")
 def _discriminate(
-    standard: Array, ridge: float, size: int, degree: int
+    standard: Array, tested: Array, mask: Array | None, *, ridge: float, degree: int
 ) -> tuple[Array, Array, Array]:
-    from jaxprob._optimize import minimize  # Loads Optax, which nothing else here needs.
-
-    sign = jnp.where(jnp.arange(len(standard)) < size, -1, 1)
+    sign, counts = jnp.where(tested, 1, -1), or_ones(mask, standard)
     # Powers of rare binary features are huge; in their own units the search is well scaled.
-    units = jnp.stack([(standard ** (2 * i + 2)).mean(axis=0) for i in range(degree)])
+    units = jnp.stack([jnp.average(standard ** (2 * i + 2), 0, counts) for i in range(degree)])
     units = jnp.sqrt(jnp.maximum(units, 1))
 
     def loss(params: tuple[Array, Array]) -> Array:
         logits = _log_ratio(standard, params[0] / units) + params[1]
         prior = ridge * jnp.square(params[0]).sum() / 2
-        return (jax.nn.softplus(-sign * logits).sum() + prior) / len(standard)
+        return ((counts * jax.nn.softplus(-sign * logits)).sum() + prior) / counts.sum()
 
     start = jnp.zeros_like(units), jnp.zeros((), units.dtype)
     found = minimize(loss, start, max_iters=500, tol=1e-7)
     coefficients = found.params[0] / units
-    log_mean = jax.nn.logsumexp(_log_ratio(standard[:size], coefficients), b=1 / size)
+    held = counts * ~tested
+    log_mean = jax.nn.logsumexp(_log_ratio(standard, coefficients), b=held / held.sum())
     return coefficients, -log_mean, found.converged
 
 

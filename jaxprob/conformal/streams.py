@@ -4,10 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxprob._arrays import ArrayLike, as_floats, nan_unless, require
+from jaxprob._arrays import ArrayLike, as_floats, epsilon, nan_unless, require
 from jaxprob._record import Record
 from jaxprob.conformal._inputs import Rows
-from jaxprob.conformal._kernel import epsilon
 from jaxprob.conformal._rank import parse_alpha
 from jaxprob.conformal.thresholds import quantile
 

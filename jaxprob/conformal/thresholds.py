@@ -9,13 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxprob._arrays import AnyArray, ArrayLike, is_traced, nan_unless
+from jaxprob._arrays import AnyArray, ArrayLike, epsilon, is_traced, nan_unless
+from jaxprob._blocks import each_row, split_for_sharing
+from jaxprob._kernel import kernel
 from jaxprob._record import Record, static
+from jaxprob._select import count_where, select
 from jaxprob.conformal._inputs import Names, Rows, brief
-from jaxprob.conformal._kernel import each_row, epsilon, is_small, kernel, split_for_sharing
 from jaxprob.conformal._rank import Alpha, parse_alpha, points_needed, rank
-from jaxprob.conformal._select import count_where, select
-from jaxprob.conformal._table import ScoreTable, tabulate
+from jaxprob.conformal._table import ScoreTable, in_order, tabulate
+
+_FEW_GROUPS = 64
+"""Up to so many, a selection for each group is cheaper than one sort of everything."""
 
 
 class InfiniteBoundWarning(UserWarning):
@@ -90,7 +94,7 @@ def quantile(
     groups: ArrayLike | None = None,
     num_groups: int | None = None,
     weights: ArrayLike | None = None,
-    test_weight: ArrayLike | None = None,
+    test_weights: ArrayLike | None = None,
 ) -> Array:
     """The ceil((n + 1)(1 - alpha))-th smallest score.
 
@@ -104,18 +108,18 @@ def quantile(
         groups: `(n,)` labels, for one quantile a group, in sorted order of the labels.
         num_groups: Static. Declares `groups` to be codes from 0; needed when they are traced.
         weights: `(n,)` ratios of test to calibration density, up to a constant.
-        test_weight: That ratio at the test point, or `(m,)` at several. Goes with `weights`.
+        test_weights: That ratio at the test point, or `(m,)` at several. Goes with `weights`.
 
     Returns:
-        An array with the axes of `alpha`, the groups and `test_weight`, in that order. It is
+        An array with the axes of `alpha`, the groups and `test_weights`, in that order. It is
         infinite, with an `InfiniteBoundWarning`, where there are too few points.
 
     Examples:
         >>> quantile(range(1, 100), [0.1, 0.45]).tolist()
         [90.0, 55.0]
     """
-    if (weights is None) != (test_weight is None):
-        raise ValueError("give weights and test_weight together: the test point has mass too")
+    if (weights is None) != (test_weights is None):
+        raise ValueError("give weights and test_weights together: the test point has mass too")
     rows = Rows(mask)
     values = rows.floats(scores, "scores", finite=False)
     codes, names = rows.groups(groups, num_groups)
@@ -123,7 +127,7 @@ def quantile(
     if threshold.value is not None:
         return threshold.value
     test = Rows(single=True)
-    masses = test.weights(test_weight, "test_weight")
+    masses = test.weights(test_weights, "test_weights")
     if names is None:
         threshold.warn_if_outweighed(None, masses)
     return nan_unless(test.ok, _weighted_quantiles(masses, threshold=threshold))
@@ -144,11 +148,13 @@ def calibrate(
         raise ValueError("there are no calibration points")
     if weights is None:
         warn_if_too_few(len(scores), alpha, rows.mask, codes, names, noun)
-    mask = rows.kept(len(scores)) if is_small(scores) else rows.mask
-    plain = mask is None and codes is None and weights is None
-    scores, rest = split_for_sharing(scores) if plain else (scores, None)
-    size = len(names or [0])
-    threshold = _calibrate(scores, mask, codes, weights, rest=rest, alpha=alpha, size=size)
+    size, rest = len(names or [0]), None
+    columns = [scores, rows.mask, codes, weights]
+    if weights is not None or size > _FEW_GROUPS:
+        columns = in_order(scores, rows.mask, codes, weights, size)
+    elif rows.mask is None and codes is None:
+        columns[0], rest = split_for_sharing(scores)
+    threshold = _calibrate(*columns, rest=rest, alpha=alpha, size=size)
     return nan_unless(rows.ok, threshold.replace(groups=names))
 
 
@@ -189,7 +195,7 @@ def _warn(message: str) -> None:
     warnings.warn(message, InfiniteBoundWarning, skip_file_prefixes=(str(Path(__file__).parent),))
 
 
-@kernel("size")
+@kernel("size", counts="mask", float64=True)
 def _calibrate(
     scores: Array,
     mask: Array | None,
@@ -214,7 +220,7 @@ def _calibrate(
     def one(alpha: Alpha) -> Array:
         if codes is None:
             value = among(mask, alpha)
-        elif size <= 64:  # A selection for each group, until one sort of everything is cheaper.
+        elif size <= _FEW_GROUPS:
             kept = codes if mask is None else jnp.where(mask, codes, size)
             value = lax.map(lambda group: among(kept == group, alpha), jnp.arange(size))
         else:
@@ -226,7 +232,7 @@ def _calibrate(
     return Threshold(rates, lax.map(one, alpha) if rates.ndim else one(alpha), None)
 
 
-@kernel(row_axis=-1)
+@kernel(row_axis=-1, float64=True)
 def _weighted_quantiles(weights: Array, *, threshold: Threshold) -> Array:
     def one(weight: Array) -> Array:
         if threshold.groups is None:

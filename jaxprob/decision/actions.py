@@ -6,7 +6,9 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import ArrayLike, as_floats, nan_unless, require, require_finite, same_shape
+from jaxprob._blocks import on_device
 from jaxprob._record import Record
+from jaxprob._weights import on_host
 
 _ROUNDS = 7
 
@@ -27,13 +29,13 @@ def one_step_saving(risk: ArrayLike, *, action_cost: ArrayLike, event_cost: Arra
         >>> one_step_saving([0.05, 0.25], action_cost=1, event_cost=10).tolist()
         [-0.5, 1.5]
     """
-    p = as_floats(risk, "risk")
+    p = on_host(as_floats(risk, "risk"))
     action, event = as_floats(action_cost, "action_cost"), as_floats(event_cost, "event_cost")
     if {action.shape, event.shape} - {(), p.shape}:
         raise ValueError(f"costs must be scalars or {p.shape}; got {action.shape}, {event.shape}")
     ok = require((p >= 0) & (p <= 1), "risk must be in [0, 1]")
     ok &= require_finite(action, "action_cost") & require_finite(event, "event_cost")
-    return nan_unless(ok, jnp.asarray(p * event - action))
+    return nan_unless(ok, on_device(p * event - action))
 
 
 class Replacement(Record):
@@ -152,6 +154,6 @@ def value_of_looking(savings: ArrayLike, probs: ArrayLike) -> Array:
         >>> float(value_of_looking([-1.0, 3.0], [0.75, 0.25]))
         0.75
     """
-    gain, p = as_floats(savings, "savings"), as_floats(probs, "probs")
+    gain, p = on_host(as_floats(savings, "savings")), on_host(as_floats(probs, "probs"))
     same_shape(savings=gain, probs=p)
-    return (p * jnp.maximum(gain, 0)).sum(-1) - jnp.maximum((p * gain).sum(-1), 0)
+    return on_device((p * gain.clip(min=0)).sum(-1) - (p * gain).sum(-1).clip(min=0))

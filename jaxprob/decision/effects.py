@@ -1,15 +1,29 @@
 """What an action achieves, and what another policy would, from a log of past decisions."""
 
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import stats
 
-from jaxprob._arrays import ArrayLike, as_floats, nan_unless, require, require_finite, same_shape
+from jaxprob._arrays import (
+    AnyArray,
+    ArrayLike,
+    as_floats,
+    check_level,
+    nan_unless,
+    require,
+    require_finite,
+    same_shape,
+)
+from jaxprob._kernel import kernel
 from jaxprob._record import Record
+from jaxprob._weights import on_host
+
+_FREEDOMS = (1e9, 3000, 1000, 500, 300, 200, 150, *range(120, 0, -1))
+"""Student's quantile is tabulated here, and is nearly straight in one over the rest."""
 
 
 class Estimate(Record):
@@ -28,16 +42,6 @@ class Estimate(Record):
     def known(self) -> Array:
         """Whether the log says anything."""
         return ~jnp.isnan(self.estimate)
-
-
-class _Log(NamedTuple):
-    """Arrays `(2, rows)` for waiting and for acting. Each score's mean is that arm's outcome."""
-
-    chances: Array
-    weights: Array
-    scores: Array
-    largest_error: Array
-    ok: Array | bool
 
 
 def action_effect(
@@ -64,12 +68,7 @@ def action_effect(
         >>> bool(action_effect([0, 1, 1], [1.0, 5.0, 6.0], [0.0, 1.0, 1.0]).known)
         False
     """
-    log = _scored(acted, outcomes, propensities, predictions)
-    usable = (log.chances > 0).all(0)
-    found = _mean(log, jnp.array([[-1], [1]]), usable, clusters, level)
-    took = jnp.asarray(as_floats(acted, "acted")) == 1
-    seen_both = (usable & took).any() & (usable & ~took).any()
-    return Estimate(*nan_unless(log.ok & seen_both, found), overlap=usable.mean())
+    return _evaluate(acted, outcomes, propensities, None, predictions, clusters, level)
 
 
 def policy_value(
@@ -88,55 +87,89 @@ def policy_value(
     as it stood, so the effect of one decision on later rows is not counted. Other arguments are as
     for `action_effect`.
     """
-    log, target = _scored(acted, outcomes, propensities, predictions), as_floats(policy, "policy")
-    same_shape(policy=target, outcomes=log.chances[0])
-    ok = log.ok & require((target >= 0) & (target <= 1), "policy must be in [0, 1]")
-    wanted = jnp.stack([1 - target, target])
-    usable = ((log.chances > 0) | (wanted == 0)).all(0)
-    found = _mean(log, wanted, usable, clusters, level)
-    return Estimate(*nan_unless(ok & usable.all(), found), overlap=usable.mean())
+    return _evaluate(acted, outcomes, propensities, policy, predictions, clusters, level)
 
 
-def _scored(
-    acted: ArrayLike, outcomes: ArrayLike, propensities: ArrayLike, predictions: ArrayLike | None
-) -> _Log:
-    a, y = as_floats(acted, "acted", ndim=1), as_floats(outcomes, "outcomes")
-    p = as_floats(propensities, "propensities")
+def _evaluate(
+    acted: ArrayLike,
+    outcomes: ArrayLike,
+    propensities: ArrayLike,
+    policy: ArrayLike | None,
+    predictions: ArrayLike | None,
+    clusters: ArrayLike | None,
+    level: float,
+) -> Estimate:
+    check_level(level)
+    a, y = on_host(as_floats(acted, "acted", ndim=1)), as_floats(outcomes, "outcomes")
+    p = on_host(as_floats(propensities, "propensities"))
     same_shape(acted=a, outcomes=y, propensities=p)
     ok = require((a == 0) | (a == 1), "acted must be 0 or 1") & require_finite(y, "outcomes")
     ok &= require((p >= 0) & (p <= 1), "propensities must be in [0, 1]")
     ok &= require((a - p < 1) & (p - a < 1), "an action was taken whose propensity is 0")
-    chances = jnp.stack([1 - p, p])
-    weights = jnp.stack([1 - a, a]) / jnp.where(chances > 0, chances, 1)
+    target = model = codes = None
+    if policy is not None:
+        target = on_host(as_floats(policy, "policy"))
+        same_shape(policy=target, outcomes=y)
+        ok &= require((target >= 0) & (target <= 1), "policy must be in [0, 1]")
+    if predictions is not None:
+        model = as_floats(predictions, "predictions", ndim=2)
+        if model.shape != (len(y), 2):
+            raise ValueError(f"predictions must have shape {(len(y), 2)}; got {model.shape}")
+        ok &= require_finite(model, "predictions")
+    if clusters is not None:
+        same_shape(clusters=np.asarray(clusters), outcomes=y)
+        codes = np.unique(np.asarray(clusters), return_inverse=True)[1]
+    found = _estimate(y, a == 1, p, target, model, codes, None, quantiles=_t_quantiles(level))
+    return nan_unless(ok, found)
+
+
+@cache
+def _t_quantiles(level: float) -> AnyArray:
+    from scipy.special import stdtrit
+
+    return np.asarray(stdtrit(_FREEDOMS, (1 + level) / 2))
+
+
+@kernel(counts="mask", float64=True)
+def _estimate(
+    y: Array,
+    acted: Array,
+    p: Array,
+    policy: Array | None,
+    predictions: Array | None,
+    codes: Array | None,
+    mask: Array | None,
+    *,
+    quantiles: Array,
+) -> Estimate:
+    """Arrays `(2, rows)` are for waiting and for acting. With no `policy`, their difference."""
+    real = jnp.ones_like(acted) if mask is None else mask
+    chances, took = jnp.stack([1 - p, p]), jnp.stack([~acted, acted]) & real
+    weights, free = took / jnp.where(chances > 0, chances, 1), (chances > 0).all(0) & real
     if predictions is None:
         # Each arm's weighted mean stands in for a model, which makes the weights self-normalising.
-        shared = weights * (chances > 0).all(0)
+        shared = weights * free
         model = (shared * y).sum(1, keepdims=True) / jnp.maximum(shared.sum(1, keepdims=True), 1)
     else:
-        model = jnp.asarray(as_floats(predictions, "predictions", ndim=2)).T
-        same_shape(predictions=model.T, expected=chances.T)
-        ok &= require_finite(model.T, "predictions")
-    largest_error = (jnp.abs(y - model) * (weights > 0)).max()
-    return _Log(chances, weights, model + weights * (y - model), largest_error, ok)
+        model = predictions.T
+    if policy is None:
+        mix, rows, known = jnp.array([[-1], [1]]), free, (took & free).any(1).all()
+    else:
+        mix = jnp.stack([1 - policy, policy])
+        rows = ((chances > 0) | (mix == 0)).all(0) & real
+        known = (rows == real).all()
+    scores, size = (mix * (model + weights * (y - model))).sum(0), rows.sum(dtype=y.dtype)
+    mean = (scores * rows).sum() / size
 
+    def by_cluster(values: Any) -> Any:
+        return values if codes is None else jax.ops.segment_sum(values, codes, len(y))
 
-def _mean(
-    log: _Log, mix: Array, rows: Array, clusters: Any, level: float
-) -> tuple[Array, Array, Array]:
-    """The mean over `rows` of a mix of the arms, and a t interval from the clusters' errors."""
-    scores, weights = (mix * log.scores).sum(0), jnp.abs(mix) * log.weights * rows
-    if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1; got {level}")
-    labels = np.arange(len(scores)) if clusters is None else np.asarray(clusters)
-    same_shape(clusters=labels, outcomes=scores)
-    names, codes = np.unique(labels, return_inverse=True)
-    mean = (scores * rows).sum() / rows.sum()
-    errors = jax.ops.segment_sum((scores - mean) * rows, codes, len(names))
-    count = (jax.ops.segment_sum(1.0 * rows, codes, len(names)) > 0).sum()
-    quantiles = stats.t.ppf((1 + level) / 2, np.arange(1, len(names) + 1))
+    errors, count = by_cluster((scores - mean) * rows), (by_cluster(1 * rows) > 0).sum()
     # An arm that has seen few rare events looks too steady, so each is granted one more.
-    typical_weight = (weights**2).sum(1) / jnp.maximum(weights.sum(1), 1)
-    unseen = ((typical_weight * log.largest_error) ** 2).sum()
-    error = jnp.sqrt((errors**2).sum() * count / (count - 1) + unseen) / rows.sum()
-    reach = jnp.where(count > 1, jnp.asarray(quantiles)[count - 2] * error, jnp.inf)
-    return mean, mean - reach, mean + reach
+    used = jnp.abs(mix) * weights * rows
+    typical_weight = (used**2).sum(1) / jnp.maximum(used.sum(1), 1)
+    unseen = ((typical_weight * (jnp.abs(y - model) * took).max()) ** 2).sum()
+    error = jnp.sqrt((errors**2).sum() * count / (count - 1) + unseen) / size
+    quantile = jnp.interp(1 / (count - 1), 1 / jnp.array(_FREEDOMS), quantiles)
+    reach = jnp.where(count > 1, quantile * error, jnp.inf)
+    return Estimate(*nan_unless(known, (mean, mean - reach, mean + reach)), size / real.sum())

@@ -9,13 +9,14 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxprob._arrays import ArrayLike, nan_unless, require
+from jaxprob._kernel import kernel as compiled
 from jaxprob._optimize import Minimum, minimize
+from jaxprob._precision import exact_products
 from jaxprob._record import Record
 from jaxprob.gp._inputs import Data, as_data, as_kernel, as_noise
 from jaxprob.gp._kernel import Kernel
 from jaxprob.gp._kernels import Matern
 from jaxprob.gp._posterior import Posterior, Prediction, conditioned, evidence
-from jaxprob.gp._precision import precise_jit
 
 PRIOR_SPREAD = {"variance": 3.0, "noise": 5.0, "period": 0.5}
 """Standard deviations of the log-normal priors; 1.75 for the other hyperparameters."""
@@ -79,11 +80,15 @@ def fit(
         (None, True) if noise_variance is None else as_noise(noise_variance, len(data.y))
     )
     ok &= kernel_ok & noise_ok & require(data.mask.any(), "mask must leave at least one row")
-    return nan_unless(ok, _fit(kernel, data, noise, np.arange(num_restarts), max_iters))
+    starts = np.arange(num_restarts)
+    return nan_unless(
+        ok, _fit(data, kernel=kernel, known_noise=noise, starts=starts, max_iters=max_iters)
+    )
 
 
-@precise_jit
-def _fit(kernel: Kernel, data: Data, known_noise: Any, starts: Any, max_iters: int) -> Fit:
+@compiled(float64=True)
+@exact_products
+def _fit(data: Data, *, kernel: Kernel, known_noise: Any, starts: Any, max_iters: int) -> Fit:
     data = data.cleaned()
     dtype = data.y.dtype
     mean, variance = jnp.mean(data.y, where=data.mask), jnp.var(data.y, where=data.mask)

@@ -12,7 +12,7 @@ from jaxprob._arrays import (
     ArrayLike,
     as_array,
     as_floats,
-    is_traced,
+    library,
     require,
     require_finite,
 )
@@ -60,9 +60,8 @@ def as_data(x: ArrayLike, y: ArrayLike, mask: ArrayLike | None) -> tuple[Data, A
         raise ValueError(f"an exact GP takes at most {MAX_ROWS} rows; got {len(points)}")
     if used.dtype != bool:
         raise ValueError(f"mask must be boolean; got {used.dtype}")
-    xp = jnp if is_traced(points, values, used) else np
-    with jax.ensure_compile_time_eval():
-        finite = xp.isfinite(points).all(axis=1) & xp.isfinite(values)
+    xp = library(points, values, used)
+    finite = xp.isfinite(points).all(axis=1) & xp.isfinite(values)
     ok = require(finite | ~xp.asarray(used), "x and y must be finite, or left out by mask")
     return Data(points, values, used), ok
 

@@ -8,11 +8,12 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import ArrayLike, as_floats, is_traced, nan_unless, require, require_finite
+from jaxprob._kernel import kernel as compiled
+from jaxprob._precision import exact_products
 from jaxprob._record import Record, static
 from jaxprob.gp._gaussian import cholesky, log_density, whiten, with_noise
 from jaxprob.gp._inputs import Data, as_data, as_kernel, as_noise, as_points
 from jaxprob.gp._kernel import Kernel
-from jaxprob.gp._precision import precise_jit
 
 
 class Prediction(Record):
@@ -27,6 +28,26 @@ class Prediction(Record):
     mean: Array
     latent_variance: Array
     predictive_variance: Array
+
+    @property
+    def epistemic(self) -> Array:
+        """`latent_variance`, by the name that other models' predictions give it."""
+        return self.latent_variance
+
+    @property
+    def aleatoric(self) -> Array:
+        """The variance of the noise."""
+        return self.predictive_variance - self.latent_variance
+
+    @property
+    def variance(self) -> Array:
+        """`predictive_variance`, likewise."""
+        return self.predictive_variance
+
+    @property
+    def std(self) -> Array:
+        """The standard deviation of a new observation."""
+        return self.predictive_variance**0.5
 
 
 class Posterior(Record):
@@ -137,9 +158,10 @@ def condition(
         >>> posterior.predict([0.9]).mean.round(2).tolist()
         [2.0]
     """
-    posterior = _condition(*_checked(kernel, x, y, noise_variance, prior_mean, mask))
+    data, model = _checked(kernel, x, y, noise_variance, prior_mean, mask)
+    posterior = _condition(data, **model)
     if not is_traced(posterior):
-        require(np.isfinite(np.asarray(posterior.factor)).all(), _NOT_POSITIVE)
+        require(np.isfinite(np.asarray(posterior.factor).diagonal()).all(), _NOT_POSITIVE)
     return posterior
 
 
@@ -153,7 +175,8 @@ def log_likelihood(
     mask: ArrayLike | None = None,
 ) -> Array:
     """The log marginal likelihood of `y`, with the arguments of `condition`."""
-    return _log_likelihood(*_checked(kernel, x, y, noise_variance, prior_mean, mask))
+    data, model = _checked(kernel, x, y, noise_variance, prior_mean, mask)
+    return _log_likelihood(data, **model)
 
 
 _NOT_POSITIVE = "the covariance is not positive definite: check the kernel, or add noise_variance"
@@ -166,12 +189,12 @@ def _checked(
     noise_variance: ArrayLike,
     prior_mean: ArrayLike,
     mask: ArrayLike | None,
-) -> tuple[Any, ...]:
+) -> tuple[Data, dict[str, Any]]:
     (data, data_ok), (kernel, kernel_ok) = as_data(x, y, mask), as_kernel(kernel)
     noise, ok = as_noise(noise_variance, len(data.y))
     mean = as_floats(prior_mean, "prior_mean", ndim=0)
     ok &= data_ok & kernel_ok & require_finite(mean, "prior_mean")
-    return kernel, data, noise, nan_unless(ok, mean)
+    return data, {"kernel": kernel, "noise": noise, "mean": nan_unless(ok, mean)}
 
 
 def conditioned(kernel: Kernel, data: Data, noise: Array, mean: Array) -> Posterior:
@@ -195,19 +218,22 @@ def _refactored(posterior: Posterior) -> Posterior:
     return conditioned(posterior.kernel, data, posterior.noise_variance, posterior.prior_mean)
 
 
-@precise_jit
-def _condition(kernel: Kernel, data: Data, noise: Array, mean: Array) -> Posterior:
+@compiled(float64=True)
+@exact_products
+def _condition(data: Data, *, kernel: Kernel, noise: Array, mean: Array) -> Posterior:
     data = data.cleaned()
     return conditioned(kernel, data, noise.astype(data.y.dtype), mean.astype(data.y.dtype))
 
 
-@precise_jit
-def _log_likelihood(kernel: Kernel, data: Data, noise: Array, mean: Array) -> Array:
+@compiled(float64=True)
+@exact_products
+def _log_likelihood(data: Data, *, kernel: Kernel, noise: Array, mean: Array) -> Array:
     data = data.cleaned()
     return evidence(kernel, data, noise.astype(data.y.dtype), mean.astype(data.y.dtype))
 
 
-@precise_jit
+@compiled(float64=True)
+@exact_products
 def _predict(posterior: Posterior, x: Any) -> Prediction:
     mean, variance = _refactored(posterior).moments(x)
     noise = posterior.noise_variance
@@ -215,14 +241,16 @@ def _predict(posterior: Posterior, x: Any) -> Prediction:
     return Prediction(mean, variance, variance + noise)
 
 
-@precise_jit
+@compiled(float64=True)
+@exact_products
 def _covariance(posterior: Posterior, x: Any) -> Array:
     posterior, x = _refactored(posterior), x.astype(posterior.x.dtype)
     projected = whiten(posterior.factor, posterior.cross_covariance(x))
     return posterior.kernel.gram(x) - projected.T @ projected
 
 
-@precise_jit
+@compiled("num_samples", float64=True)
+@exact_products
 def _sample(posterior: Posterior, key: Array, x: Any, *, num_samples: int) -> Array:
     posterior = _refactored(posterior)
     # At close or observed points the covariance is singular, which a Cholesky factor cannot take.
@@ -232,7 +260,8 @@ def _sample(posterior: Posterior, key: Array, x: Any, *, num_samples: int) -> Ar
     return posterior.moments(x)[0] + deviations
 
 
-@precise_jit
+@compiled("num_features", float64=True)
+@exact_products
 def _sample_path(posterior: Posterior, key: Array, *, num_features: int) -> Path:
     posterior, (prior_key, noise_key) = _refactored(posterior), jax.random.split(key)
     path = Path(posterior, jax.random.bits(prior_key, (2,), "uint32"), num_features)
@@ -242,7 +271,8 @@ def _sample_path(posterior: Posterior, key: Array, *, num_features: int) -> Path
     return path.replace(posterior=posterior.replace(y=missed, whitened=whitened))
 
 
-@precise_jit
+@compiled(float64=True)
+@exact_products
 def _evaluate(path: Path, x: Any) -> Array:
     posterior = _refactored(path.posterior)
     return path._prior(x.astype(posterior.x.dtype)) + posterior.moments(x)[0]

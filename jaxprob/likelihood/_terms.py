@@ -1,14 +1,14 @@
 """Checked log probabilities, one for each row, and the weights that total them."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
+from jax.scipy.stats import norm
 
-from jaxprob._arrays import AnyArray, ArrayLike, as_floats, require, require_finite
+from jaxprob._arrays import AnyArray, ArrayLike, as_floats, library, require, require_finite
+from jaxprob._kernel import kernel
 from jaxprob._weights import check_weights, on_host
 
 _STIRLING_FROM = 12
@@ -35,13 +35,24 @@ def parameter(values: ArrayLike, name: str, data: AnyArray) -> tuple[AnyArray, A
     return array, require_finite(array, name)
 
 
+def standardise(
+    data: ArrayLike, centre: ArrayLike, spread: ArrayLike, names: tuple[str, str, str]
+) -> tuple[AnyArray, AnyArray, Array | bool]:
+    """The data in units of the spread, and that spread. JAX has not yet rounded a large offset."""
+    values, ok = observations(data, names[0])
+    location, location_ok = parameter(centre, names[1], values)
+    scale, scale_ok = parameter(spread, names[2], values)
+    ok &= location_ok & scale_ok & require(scale > 0, f"{names[2]} must be positive")
+    return (values - location) / scale, scale, ok
+
+
 def frequencies(weights: ArrayLike | None, count: int) -> tuple[AnyArray | None, Array | bool]:
     """Weights as they were given: in a likelihood, a weight of 2 is the row seen twice."""
     _, ok = check_weights(weights, count)
     return None if weights is None else on_host(as_floats(weights, "weights")), ok
 
 
-@jax.jit
+@kernel(counts="weights")
 def total(terms: Array, weights: Array | None) -> Array:
     """The weighted sum, in which a row of weight zero counts for nothing, even if infinite."""
     if weights is None:
@@ -49,14 +60,20 @@ def total(terms: Array, weights: Array | None) -> Array:
     return (weights.astype(terms.dtype) * jnp.where(weights > 0, terms, 0)).sum()
 
 
-def bernoulli_terms(xp: Any, outcomes: AnyArray, prob: AnyArray) -> AnyArray:
+def bernoulli_terms(outcomes: AnyArray, prob: AnyArray) -> AnyArray:
     """Taken in the data's namespace, where 1e-60 is not yet 0. Gradients are finite at 0 and 1."""
-    happened = outcomes == 1
+    happened, xp = outcomes == 1, library(outcomes, prob)
     with np.errstate(divide="ignore"):
         terms: AnyArray = xp.log(xp.where(happened, prob, 1)) + xp.log1p(
             -xp.where(happened, 0, prob)
         )
     return terms
+
+
+@kernel(row_axis=0)
+def normal_terms(z: Array, std: Array) -> Array:
+    """The log densities at `z` standard deviations from the mean."""
+    return norm.logpdf(z) - jnp.log(std)
 
 
 @jax.jit

@@ -4,22 +4,23 @@ A parameter is one number, or one for each row. `weights` count how often each r
 `per_row=True` returns the `(n,)` unweighted terms.
 """
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.stats import norm
 
 import jaxprob.likelihood._terms as _terms
 from jaxprob._arrays import (
     AnyArray,
     ArrayLike,
     as_floats,
-    is_traced,
+    library,
     nan_unless,
     require,
     require_codes,
 )
+from jaxprob._blocks import on_device
+from jaxprob._kernel import kernel
+from jaxprob._probabilities import require_probs
 from jaxprob._weights import on_host
 
 
@@ -37,7 +38,7 @@ def bernoulli(
     ok &= require_codes(outcomes, "data", 2) & require(
         (p >= 0) & (p <= 1), "prob must be in [0, 1]"
     )
-    terms = _terms.bernoulli_terms(jnp if is_traced(outcomes, p) else np, outcomes, p)
+    terms = _terms.bernoulli_terms(outcomes, p)
     return _report(terms, weights, per_row, ok)
 
 
@@ -50,12 +51,11 @@ def categorical(
     if p.shape[:-1] not in ((), codes.shape):
         raise ValueError(f"probs must be (k,) or ({len(codes)}, k); got {p.shape}")
     ok &= require_codes(codes, "data", p.shape[-1])
-    valid = (p >= 0).all(axis=-1) & (abs(p.sum(axis=-1) - 1) < 1e-3)
-    ok &= require(valid, "probs must not be negative, and must sum to 1")
-    xp = jnp if is_traced(codes, p) else np
+    ok &= require_probs(p if p.ndim == 2 else p[None])
+    xp = library(codes, p)
     rows = (xp.arange(len(p)),) if p.ndim == 2 else ()
     with np.errstate(divide="ignore"):
-        terms = xp.log(xp.asarray(p)[*rows, codes.astype(np.int32)])
+        terms = xp.log(xp.asarray(p)[*rows, codes.astype(np.int32)].clip(0, 1))
     return _report(terms, weights, per_row, ok)
 
 
@@ -73,8 +73,8 @@ def normal(
         >>> print(f"{normal([4.1, 5.3, 4.8, 6.2, 5.1], 5.1, 1.0):.4f}")
         -5.7647
     """
-    z, scale, ok = _standardise(data, mean, std, ("mean", "std"))
-    return _report(_normal_terms(z, scale), weights, per_row, ok)
+    z, scale, ok = _terms.standardise(data, mean, std, ("data", "mean", "std"))
+    return _report(_terms.normal_terms(z, scale), weights, per_row, ok)
 
 
 def laplace(
@@ -86,7 +86,7 @@ def laplace(
     per_row: bool = False,
 ) -> Array:
     """The log likelihood of a Laplace (double exponential) distribution."""
-    z, spread, ok = _standardise(data, location, scale, ("location", "scale"))
+    z, spread, ok = _terms.standardise(data, location, scale, ("data", "location", "scale"))
     return _report(_laplace_terms(z, spread), weights, per_row, ok)
 
 
@@ -97,30 +97,17 @@ def poisson(
     observed, ok = _terms.counts(data)
     expected, rate_ok = _terms.parameter(rate, "rate", observed)
     ok &= rate_ok & require(expected >= 0, "rate must not be negative")
-    return _report(_terms.poisson_terms(observed, expected), weights, per_row, ok)
+    return _report(_poisson_terms(observed, expected), weights, per_row, ok)
 
 
-def _standardise(
-    data: ArrayLike, centre: ArrayLike, spread: ArrayLike, names: tuple[str, str]
-) -> tuple[AnyArray, AnyArray, Array | bool]:
-    """Subtract before JAX can round a large offset to float32."""
-    values, ok = _terms.observations(data)
-    location, location_ok = _terms.parameter(centre, names[0], values)
-    scale, scale_ok = _terms.parameter(spread, names[1], values)
-    ok &= location_ok & scale_ok & require(scale > 0, f"{names[1]} must be positive")
-    return (values - location) / scale, scale, ok
+_poisson_terms = kernel(row_axis=0)(_terms.poisson_terms)
 
 
-@jax.jit
-def _normal_terms(z: Array, std: Array) -> Array:
-    return norm.logpdf(z) - jnp.log(std)
-
-
-@jax.jit
+@kernel(row_axis=0)
 def _laplace_terms(z: Array, scale: Array) -> Array:
     return -jnp.abs(z) - jnp.log(2 * scale)
 
 
 def _report(terms: AnyArray, weights: ArrayLike | None, per_row: bool, ok: Array | bool) -> Array:
     w, weights_ok = _terms.frequencies(weights, len(terms))
-    return nan_unless(ok & weights_ok, jnp.asarray(terms) if per_row else _terms.total(terms, w))
+    return nan_unless(ok & weights_ok, on_device(terms) if per_row else _terms.total(terms, w))

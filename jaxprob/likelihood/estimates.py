@@ -5,18 +5,18 @@ near 0 or 1, use `bootstrap.proportion_interval`.
 """
 
 from collections.abc import Callable
-from functools import partial
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.scipy.special import xlogy
 
 import jaxprob.likelihood._terms as _terms
-from jaxprob._arrays import AnyArray, ArrayLike, is_traced, nan_unless, require, require_codes
+from jaxprob._arrays import ArrayLike, nan_unless, require, require_codes
 from jaxprob._datasets import at_needed_precision
+from jaxprob._kernel import kernel
 from jaxprob._record import Record
+from jaxprob._select import least_float, select
 from jaxprob._weights import bin_sums, or_ones, weighted_mean
 
 
@@ -80,8 +80,7 @@ def fit_categorical(
     codes, ok = _terms.observations(data)
     ok &= require_codes(codes, "data", num_classes)
     w, weights_ok = _terms.frequencies(weights, len(codes))
-    fitted: CategoricalFit = _categorical(codes, w, num_classes)
-    return nan_unless(ok & weights_ok, fitted)
+    return nan_unless(ok & weights_ok, _categorical(codes, w, num_classes=num_classes))
 
 
 def fit_normal(data: ArrayLike, *, weights: ArrayLike | None = None) -> NormalFit:
@@ -92,20 +91,12 @@ def fit_normal(data: ArrayLike, *, weights: ArrayLike | None = None) -> NormalFi
         >>> print(f"{fitted.mean:.3f} {fitted.variance:.3f} {fitted.unbiased_variance:.3f}")
         5.100 0.468 0.585
     """
-    fitted: NormalFit = _fit_location(_normal, data, weights)
-    return fitted
+    return _fit_location(_normal, data, weights)
 
 
 def fit_laplace(data: ArrayLike, *, weights: ArrayLike | None = None) -> LaplaceFit:
     """Estimate a median and a scale. Where a range of medians is as likely, this is its middle."""
-
-    def sort_and_fit(values: AnyArray, w: AnyArray | None) -> LaplaceFit:
-        xp = jnp if is_traced(values, w) else np  # NumPy sorts many times as fast on CPU.
-        order = xp.argsort(values)
-        fitted: LaplaceFit = _laplace(*jax.tree.map(lambda x: xp.asarray(x)[order], (values, w)))
-        return fitted
-
-    return _fit_location(sort_and_fit, data, weights)
+    return _fit_location(_laplace, data, weights)
 
 
 def fit_poisson(
@@ -116,8 +107,7 @@ def fit_poisson(
     exposed, exposure_ok = _terms.parameter(exposure, "exposure", observed)
     w, weights_ok = _terms.frequencies(weights, len(observed))
     ok &= exposure_ok & weights_ok & require(exposed > 0, "exposure must be positive")
-    fitted: PoissonFit = _poisson(observed, exposed, w)
-    return nan_unless(ok, fitted)
+    return nan_unless(ok, _poisson(observed, exposed, w))
 
 
 def _fit_location[T](estimate: Callable[..., T], data: ArrayLike, weights: ArrayLike | None) -> T:
@@ -126,15 +116,15 @@ def _fit_location[T](estimate: Callable[..., T], data: ArrayLike, weights: Array
     return nan_unless(ok & weights_ok, at_needed_precision(estimate, values, w))
 
 
-@partial(jax.jit, static_argnames="num_classes")
-def _categorical(codes: Array, weights: Array | None, num_classes: int) -> CategoricalFit:
+@kernel("num_classes", counts="weights")
+def _categorical(codes: Array, weights: Array | None, *, num_classes: int) -> CategoricalFit:
     seen = bin_sums(or_ones(weights, codes), codes.astype(jnp.int32), num_classes)
     probs = seen / seen.sum()
     errors = jnp.sqrt(probs * (1 - probs) / seen.sum())
     return CategoricalFit(probs, errors, xlogy(seen, probs).sum())
 
 
-@jax.jit
+@kernel(counts="weights")
 def _normal(values: Array, weights: Array | None) -> NormalFit:
     count, rough = or_ones(weights, values).sum(), weighted_mean(values, weights)
     mean = rough + weighted_mean(values - rough, weights)
@@ -144,17 +134,29 @@ def _normal(values: Array, weights: Array | None) -> NormalFit:
     return NormalFit(mean, variance, unbiased, jnp.sqrt(unbiased / count), peak)
 
 
-@jax.jit
-def _laplace(ordered: Array, weights: Array | None) -> LaplaceFit:
-    below = jnp.cumsum(or_ones(weights, ordered))
-    count = below[-1]
-    lower, upper = jnp.argmax(below >= count / 2), jnp.argmax(below > count / 2)
-    median = (ordered[lower] + ordered[upper]) / 2
-    scale = weighted_mean(jnp.abs(ordered - median), weights)
+@kernel(counts="weights")
+def _laplace(values: Array, weights: Array | None) -> LaplaceFit:
+    count, median = or_ones(weights, values).sum(), _middles(values, weights).mean()
+    scale = weighted_mean(jnp.abs(values - median), weights)
     return LaplaceFit(median, scale, scale / jnp.sqrt(count), -count * (jnp.log(2 * scale) + 1))
 
 
-@jax.jit
+def _middles(values: Array, weights: Array | None) -> Array:
+    """The lowest and the highest median, found without sorting."""
+    if weights is None:
+        ranks = jnp.array([len(values) + 1, len(values) + 2], jnp.int32) // 2
+        middles: Array = jax.lax.map(lambda rank: select([values], rank), ranks)
+        return middles
+
+    def nearest(ordered: Array) -> Array:
+        known, mass = jax.lax.stop_gradient((ordered, or_ones(weights, values)))
+        edge = least_float(lambda x: jnp.where(known <= x, mass, -mass).sum() >= 0, values.dtype)
+        return jnp.where((ordered <= edge) & (mass > 0), ordered, -jnp.inf).max()
+
+    return jax.lax.map(nearest, jnp.stack([values, -values])) * jnp.array([1, -1], values.dtype)
+
+
+@kernel(counts="weights")
 def _poisson(observed: Array, exposure: Array, weights: Array | None) -> PoissonFit:
     exposed = _terms.total(jnp.broadcast_to(exposure, observed.shape), weights)
     rate = _terms.total(observed, weights) / exposed

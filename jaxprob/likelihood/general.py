@@ -13,7 +13,8 @@ from jax.flatten_util import ravel_pytree
 import jaxprob.likelihood._terms as _terms
 from jaxprob._arrays import ArrayLike, is_traced, nan_unless, require
 from jaxprob._datasets import as_tree, at_needed_precision
-from jaxprob._newton import newton
+from jaxprob._optimize import newton
+from jaxprob._precision import exact_products
 from jaxprob._record import Record
 
 MAX_PARAMS = 2000
@@ -29,7 +30,7 @@ class Fit(Record):
         log_likelihood: The total at `params`.
         converged: A peak was found. False if the steps ran out, if the data cannot tell some
             parameters apart, or if the likelihood rises for ever, as for separable classes.
-        num_iters: Evaluations of the likelihood's curvature.
+        num_iters: The Newton steps taken.
     """
 
     params: Any
@@ -71,8 +72,7 @@ def fit(
         raise ValueError(f"start must hold 1 to {MAX_PARAMS} parameters; got {size}")
     w, ok = (None, True) if weights is None else _terms.frequencies(weights, np.size(weights))
     search = partial(_maximise, log_likelihood, max_iters)
-    with jax.default_matmul_precision("highest"):
-        fitted: Fit = at_needed_precision(search, first, rows, w)
+    fitted: Fit = at_needed_precision(search, first, rows, w)
     if not is_traced(fitted) and not np.isfinite(float(fitted.log_likelihood)):
         for leaf in jax.tree.leaves(rows):
             require(np.isfinite(leaf), "the log likelihood is not finite, and neither are the data")
@@ -81,6 +81,7 @@ def fit(
 
 
 @partial(jax.jit, static_argnums=(0, 1))
+@exact_products
 def _maximise(
     log_likelihood: Callable[[Any, Any], Array],
     max_iters: int,
@@ -102,16 +103,16 @@ def _maximise(
         (value, gradient), along = jax.linearize(jax.value_and_grad(loss), flat)
         return value, gradient, jax.vmap(along)(jnp.eye(len(flat), dtype=flat.dtype))[1]
 
-    found = newton(derivatives, first, max_iters=max_iters)
-    scale = jax.lax.rsqrt(jnp.diag(found.hessian))
-    curvatures, axes = jnp.linalg.eigh(scale[:, None] * found.hessian * scale)
+    found, hessian, step = newton(derivatives, first, max_iters=max_iters)
+    scale = jax.lax.rsqrt(jnp.diag(hessian))
+    curvatures, axes = jnp.linalg.eigh(scale[:, None] * hessian * scale)
     identified = curvatures[0] > 8 * np.finfo(first.dtype).eps * curvatures[-1]
     # One standard error past a peak the slope is 1. Towards an asymptote it stays near 0.
-    onward = found.step * jax.lax.rsqrt(found.step @ found.hessian @ found.step)
+    onward = step * jax.lax.rsqrt(step @ hessian @ step)
     endless = jax.jvp(loss, (found.params + onward,), (onward,))[1] < 0.05
     converged = found.converged & identified & ~endless
     covariance = scale[:, None] * ((axes / curvatures) @ axes.T) * scale
     covariance = jnp.where(converged, covariance, jnp.nan)
     errors, peak = unravel(jnp.sqrt(jnp.diag(covariance))), -loss(found.params)
-    peak = jnp.where(jnp.isfinite(found.loss), peak, jnp.nan)
+    peak = jnp.where(jnp.isfinite(found.value), peak, jnp.nan)
     return Fit(unravel(found.params), errors, covariance, peak, converged, found.num_iters)

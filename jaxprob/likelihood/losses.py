@@ -12,6 +12,7 @@ from jax import Array
 
 import jaxprob.likelihood._terms as _terms
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, require, require_codes, same_shape
+from jaxprob._kernel import kernel
 from jaxprob._weights import reduce_rows
 
 
@@ -24,7 +25,7 @@ def squared_error(
 ) -> Array:
     """The loss of normal noise. Its best constant prediction is the mean."""
     errors, ok = _errors(predictions, targets)
-    return reduce_rows(optax.squared_error(errors), weights, per_row, ok)
+    return reduce_rows(errors**2, weights, per_row, ok)
 
 
 def absolute_error(
@@ -36,7 +37,7 @@ def absolute_error(
 ) -> Array:
     """The loss of Laplace noise. Its best constant prediction is the median."""
     errors, ok = _errors(predictions, targets)
-    return reduce_rows(jnp.abs(errors), weights, per_row, ok)
+    return reduce_rows(abs(errors), weights, per_row, ok)
 
 
 def poisson_loss(
@@ -51,7 +52,7 @@ def poisson_loss(
     y, targets_ok = _terms.observations(targets, "targets")
     same_shape(log_rates=logs, targets=y)
     ok &= targets_ok & require(y >= 0, "targets must not be negative")
-    return reduce_rows(jnp.exp(logs) - y * logs, weights, per_row, ok)
+    return reduce_rows(_poisson_losses(logs, y), weights, per_row, ok)
 
 
 def cross_entropy(
@@ -76,7 +77,12 @@ def cross_entropy(
     return reduce_rows(losses, weights, per_row, ok)
 
 
-@jax.jit
+@kernel(row_axis=0)
+def _poisson_losses(log_rates: Array, targets: Array) -> Array:
+    return jnp.exp(log_rates) - targets * log_rates
+
+
+@kernel(row_axis=0)
 def _cross_entropies(logits: Array, labels: Array) -> tuple[Array, Array]:
     if logits.ndim == 1:
         losses = optax.sigmoid_binary_cross_entropy(logits, labels)

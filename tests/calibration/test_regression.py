@@ -53,7 +53,7 @@ def test_variance_scaling_minimises_the_nll():
 @pytest.mark.parametrize(
     ("mean", "std", "message"),
     [
-        (MEAN[:, None], STD, "shapes must match"),
+        (MEAN[:, None], STD, "mean must be a number or have shape"),
         (MEAN, 0, "positive"),
         (MEAN * np.nan, 1, "finite"),
     ],

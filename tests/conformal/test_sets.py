@@ -168,7 +168,7 @@ def test_coverage_on_real_networks(name, shared_data):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"probs": [[2.0, -1.0]] * 20}, "not logits"),
+        ({"probs": [[2.0, -1.0]] * 20}, "not NaN or logits"),
         ({"probs": [[0.5, 0.5]] * 19 + [[np.nan, 1]]}, "see row 19"),
         ({"labels": [0] * 19 + [2]}, "among 0, 1; see row 19"),
         ({"labels": [-1] * 20}, "among 0, 1"),

@@ -72,7 +72,7 @@ def test_equal_covariate_weights_leave_sets_unchanged():
 def test_bad_input_is_named():
     with pytest.raises(ValueError, match="every class must occur"):
         conformal.fit_label_shift([0.2, 0.3], [0, 0], [0.9])
-    with pytest.raises(ValueError, match="not all 0"):
+    with pytest.raises(ValueError, match="not all be zero"):
         conformal.effective_sample_size([0, 0])
     with pytest.raises(ValueError, match="test_features must be finite"):
         conformal.fit_covariate_shift([1, 2], [np.nan])

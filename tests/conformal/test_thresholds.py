@@ -121,13 +121,13 @@ def test_a_small_group_is_named():
 
 def test_the_test_point_has_its_own_weight():
     with pytest.warns(InfiniteBoundWarning, match="1 of 2 test weights"):
-        result = conformal.quantile(range(1, 10), weights=np.ones(9), test_weight=[1, 2])
+        result = conformal.quantile(range(1, 10), weights=np.ones(9), test_weights=[1, 2])
     assert result.tolist() == [9, np.inf]
 
 
 def test_a_test_point_unlike_any_calibration_point_gets_infinity():
     with pytest.warns(InfiniteBoundWarning):
-        assert conformal.quantile(range(20), weights=np.zeros(20), test_weight=100) == np.inf
+        assert conformal.quantile(range(20), weights=np.zeros(20), test_weights=100) == np.inf
 
 
 def test_equal_weights_give_the_exact_rank():
@@ -135,7 +135,7 @@ def test_equal_weights_give_the_exact_rank():
 
     def first(count):
         weights = jnp.where(scores <= count, 0.37, 0)
-        return conformal.quantile(scores, [0.05, 0.1, 0.45], weights=weights, test_weight=0.37)
+        return conformal.quantile(scores, [0.05, 0.1, 0.45], weights=weights, test_weights=0.37)
 
     expected = [[exact_rank(n, Fraction(p, 100)) for p in (5, 10, 45)] for n in counts.tolist()]
     np.testing.assert_array_equal(jax.vmap(first)(counts), expected)
@@ -145,7 +145,7 @@ def test_equal_weights_give_the_exact_rank():
 def test_whole_weights_act_as_repeated_scores_within_groups(seed):
     rng = np.random.default_rng(seed)
     scores, weights, groups = rng.normal(size=60), rng.integers(5, size=60), np.arange(60) % 2
-    result = conformal.quantile(scores, groups=groups, weights=weights, test_weight=1)
+    result = conformal.quantile(scores, groups=groups, weights=weights, test_weights=1)
     assert result.tolist() == [reference(scores[g::2].repeat(weights[g::2])) for g in (0, 1)]
 
 
@@ -182,8 +182,8 @@ def test_nearby_sizes_share_one_program(caplog):
         ({"alpha": 0}, "between 0 and 1"),
         ({"mask": [True] * 19}, "rows must match"),
         ({"mask": [2] * 20}, "true or false"),
-        ({"weights": [1] * 20}, "test_weight together"),
-        ({"weights": [-1] * 20, "test_weight": 1}, "not be negative"),
+        ({"weights": [1] * 20}, "test_weights together"),
+        ({"weights": [-1] * 20, "test_weights": 1}, "not be negative"),
         ({"groups": [0] * 19 + [-1], "num_groups": 2}, "among 0, 1; see row 19"),
         ({"groups": ["a"] * 19 + [None]}, "missing label; see row 19"),
         ({"groups": [1.0] * 19 + [np.nan]}, "see row 19"),
