@@ -12,6 +12,7 @@ from benchmarks.harness import print_table
 from jaxprob import decision, fleet
 from jaxprob.fleet import scoring
 from jaxprob.fleet.operation import monitor
+from jaxprob.fleet.readings import Readings
 from jaxprob.fleet.simulation import plant as physics
 from jaxprob.fleet.simulation import policies, run_policy
 from jaxprob.fleet.simulation.loop import commission
@@ -98,7 +99,9 @@ def monitors():
             "100 more sudden failures": replace(
                 data, events=pl.concat([data.events, sudden]).sort("asset", "time")
             ),
-            "vibration reads 50% high": replace(data, sensors=data.sensors.with_columns(louder)),
+            "vibration reads 50% high": replace(
+                data, sensors=Readings.of(data.sensors.frame().with_columns(louder))
+            ),
         }
         for name, changed in cases.items():
             counts[name] = counts.get(name, 0) + np.array(alarms(model, changed), int)

@@ -110,9 +110,7 @@ def backtest(
 
 def _stretches(times: Floats, data: FleetData) -> Iterator[Floats]:
     """Runs of times that share a fit. Where each begins depends on nothing later."""
-    origin = min(
-        rows["time"].to_numpy().min(initial=times[0]) for rows in (data.sensors, data.events)
-    )
+    origin = min(data.first, times[0])
     while len(times):
         length = max(_HORIZONS_BETWEEN_FITS * data.config.horizon, (times[0] - origin) / 7)
         yield times[times < times[0] + length]

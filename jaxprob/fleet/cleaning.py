@@ -1,6 +1,6 @@
 """From raw readings to one comparable value for each asset, period and sensor."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,33 +12,11 @@ from jaxprob._arrays import Floats
 from jaxprob._record import Record
 
 
-class Tally(NamedTuple):
-    """Running totals `(cells, sensors)` of readings. Rows can be added in any order."""
-
-    readings: Array
-    total: Array
-    least: Array
-    most: Array
-
-    @classmethod
-    def empty(cls, cells: int, sensors: int) -> Self:
-        """Before any row."""
-        return cls(*(jnp.full((cells, sensors), fill) for fill in (0.0, 0.0, jnp.inf, -jnp.inf)))
-
-    def add(self, rows: Array, cells: Array) -> Self:
-        """Count each row in its cell. NaN is skipped, and so is a cell past the end."""
-        seen = ~jnp.isnan(rows)
-        return type(self)(
-            self.readings.at[cells].add(seen.astype(rows.dtype), mode="drop"),
-            self.total.at[cells].add(jnp.where(seen, rows, 0), mode="drop"),
-            self.least.at[cells].min(jnp.where(seen, rows, jnp.inf), mode="drop"),
-            self.most.at[cells].max(jnp.where(seen, rows, -jnp.inf), mode="drop"),
-        )
-
-    def mean(self) -> Array:
-        """The mean, without the highest and lowest reading where there are enough."""
-        trimmed = (self.total - self.least - self.most) / (self.readings - 2)
-        return jnp.where(self.readings > 2, trimmed, self.total / self.readings)
+def trimmed_mean(count: Any, total: Any, least: Any, most: Any) -> Any:
+    """The mean, without the highest and lowest reading where there are enough. NaN if none."""
+    xp = total.__array_namespace__()
+    trimmed = (total - least - most) / xp.maximum(count - 2, 1)
+    return xp.where(count > 2, trimmed, total / xp.where(count > 0, count, xp.nan))
 
 
 class RowRules(Record):

@@ -27,11 +27,11 @@ def _empty_slices_allowed() -> Iterator[None]:
 @_empty_slices_allowed()
 def fit_row_rules(data: FleetData) -> RowRules:
     """Find glitches, off hours, multiplicative noise and operating regimes in a sample of rows."""
-    frame, conditions = data.sensors, len(data.config.sensors.condition)
-    periods = frame.select("asset", frame["time"] // data.config.period).head(5000).n_unique()
-    dense = min(frame.height, 5000) > 3 * periods
-    if frame.height > _SAMPLE_ROWS:
-        frame = frame[np.sort(np.random.default_rng(0).choice(frame.height, _SAMPLE_ROWS, False))]
+    count, conditions = len(data.sensors), len(data.config.sensors.condition)
+    head = data.sensors.take(np.arange(min(count, 5000)))
+    dense = head.height > 3 * head.select("asset", head["time"] // data.config.period).n_unique()
+    chosen = np.random.default_rng(0).choice(count, min(count, _SAMPLE_ROWS), False)
+    frame = data.sensors.take(np.sort(chosen))
     assets, rows = frame["asset"].to_numpy(), frame.drop("asset", "time").to_numpy(writable=True)
     idle_below = _idle_below(rows, conditions, dense)
     rows[(np.abs(rows) < idle_below).any(1)] = np.nan

@@ -44,9 +44,14 @@ class Sensors(Source):
     tag_pattern: re.Pattern[str] | None = None
     good_quality: Names = ("good", "ok", "192")
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Every sensor: condition first, then context."""
+        return (*self.condition, *self.context)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
-        names = [tables.fold(name) for name in (*self.condition, *self.context)]
+        names = [tables.fold(name) for name in self.names]
         if len(set(names)) < len(names) or {"asset", "time"} & set(names):
             raise ValueError("list each sensor once, and neither asset nor time")
         if self.tag_pattern and set(self.tag_pattern.groupindex) != {"asset", "sensor"}:

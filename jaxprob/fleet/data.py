@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
 import polars as pl
 
 from jaxprob.fleet.clock import Time
 from jaxprob.fleet.config import Config
+from jaxprob.fleet.readings import Readings
 from jaxprob.tables import InputError
 
 
@@ -18,14 +18,14 @@ class FleetData:
     Attributes:
         assets: `asset`, `model`, `station`, `installed`, `service_cost` and `failure_cost`,
             sorted by name.
-        sensors: `asset` (a row of `assets`), `time` and one column a sensor, sorted.
+        sensors: Its `frame()` has `asset` (a row of `assets`), `time` and one column a sensor.
         events: `asset` (likewise), `time` and `event`, sorted.
         notes: What was read, dropped and suspected.
     """
 
     config: Config
     assets: pl.DataFrame
-    sensors: pl.DataFrame
+    sensors: Readings
     events: pl.DataFrame
     notes: tuple[str, ...] = ()
 
@@ -34,22 +34,22 @@ class FleetData:
         if time is not None:
             return self.config.clock.read(time)
         period = self.config.period
-        if self.sensors.is_empty():
-            known = pl.concat([self.events["time"], self.assets["installed"].drop_nulls()])
-            if known.is_empty():
-                raise InputError("the fleet has no readings, events or installation dates")
-            return float(known.to_numpy().max() // period + 1) * period
-        times = self.sensors["time"].to_numpy()
-        gaps = np.diff(times[-10_000:])
-        interval = np.median(gaps[gaps > 0]) if (gaps > 0).any() else period
-        return float(times.max() + min(interval, period))
+        if self.sensors:
+            return self.sensors.last + min(self.sensors.interval, period)
+        known = pl.concat([self.events["time"], self.assets["installed"].drop_nulls()])
+        if known.is_empty():
+            raise InputError("the fleet has no readings, events or installation dates")
+        return float(known.to_numpy().max() // period + 1) * period
+
+    @property
+    def first(self) -> float:
+        """The time of the first reading or event, or infinity."""
+        return float(self.events["time"].to_numpy().min(initial=self.sensors.first))
 
     def before(self, time: float) -> Self:
         """Only the rows strictly before `time`."""
-        earlier = pl.col("time") < time
-        whole = self.sensors.select(earlier.all()).item()
-        sensors = self.sensors if whole else self.sensors.filter(earlier)
-        return replace(self, sensors=sensors, events=self.events.filter(earlier))
+        events = self.events.filter(pl.col("time") < time)
+        return replace(self, sensors=self.sensors.before(time), events=events)
 
     def named(self, rows: pl.DataFrame) -> pl.DataFrame:
         """`rows`, with each asset's name in place of its row in `assets`."""

@@ -34,7 +34,7 @@ def gather_evidence(data: FleetData, until: float) -> Evidence:
     """Learn the cleaning and the damage index from the rows before `until`."""
     conditions, contexts = len(data.config.sensors.condition), len(data.config.sensors.context)
     data = data.before(until)
-    row_rules = None if data.sensors.is_empty() else fit_row_rules(data)
+    row_rules = fit_row_rules(data) if data.sensors else None
     timeline = build_timeline(data, until, row_rules)
     lives = timeline.lives()
     monitored = lives.watched & np.isfinite(timeline.quiet)

@@ -1,5 +1,6 @@
 """Fit a fleet's whole model, and keep it."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -101,9 +102,7 @@ def fit(data: FleetData, until: Time | None = None, seed: int = 0) -> FleetModel
 def study(data: FleetData, until: float, seed: int) -> Study:
     """`fit`, keeping its working."""
     health, timeline, problems = fit_health(data, until, seed)
-    records = data.sensors.height + data.events.height
-    earlier = any((rows["time"] < until).any() for rows in (data.sensors, data.events))
-    if (records and not earlier) or not timeline.lives().watched.any():
+    if until <= data.first < math.inf or not timeline.lives().watched.any():
         raise InputError(f"there is no history before {data.config.clock.say(until)} to fit")
     trace = health.trace(timeline)
     rows = risk.build_rows(data.assets, timeline, trace, data.config)

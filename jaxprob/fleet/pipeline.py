@@ -41,8 +41,8 @@ def run(data: FleetData, *, seed: int = 0) -> Review:
 
 
 def _held_out(data: FleetData, now: float, seed: int) -> Backtest | None:
-    records = data.sensors if data.sensors.height else data.events
-    span, horizon = now - records["time"].to_numpy().min(initial=now), data.config.horizon
+    first = data.sensors.first if data.sensors else data.first
+    span, horizon = max(now - first, 0), data.config.horizon
     if (steps := min(int(span / horizon / 4), _MOST_HELD_OUT)) == 0:
         return None
     try:

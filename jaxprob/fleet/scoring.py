@@ -78,7 +78,7 @@ def with_outcomes(forecasts: pl.DataFrame, data: FleetData, end: float) -> pl.Da
     data, start = data.before(end), pl.col("start")
 
     renewals = data.named(data.events.filter(pl.col("event") != "inspection")).sort("time", "event")
-    last_reading = data.named(data.sensors.group_by("asset").agg(last=pl.col("time").max()))
+    last_reading = data.named(data.sensors.census.select("asset", "last"))
     joined = (
         forecasts.with_columns(start=as_of.cast(pl.Float64))
         .filter(start + horizon <= end, ~pl.col("down"))

@@ -1,7 +1,7 @@
 """A fleet's history cut into equal periods, which end at the moment of the forecast."""
 
 import math
-from functools import partial
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -10,10 +10,12 @@ import polars as pl
 from jax import Array
 from numpy.typing import NDArray
 
-from jaxprob._arrays import Floats, padded_size
-from jaxprob.fleet.cleaning import RowRules, Tally
+from jaxprob._arrays import Floats
+from jaxprob._threads import in_threads
+from jaxprob.fleet.cleaning import RowRules, trimmed_mean
 from jaxprob.fleet.data import FleetData
 from jaxprob.fleet.loading.folder import MAX_PERIODS
+from jaxprob.fleet.readings import Block
 from jaxprob.statespace.wear import Lives
 from jaxprob.tables import InputError
 
@@ -69,11 +71,12 @@ def build_timeline(
         data.events.filter(event == "failure"),
         data.events.filter(event != "inspection"),
     )
-    reading, failure, renewal = (
-        _latest(f, ends, assets) for f in (data.sensors, failures, renewals)
-    )
+    failure, renewal = (_latest(rows, ends, assets) for rows in (failures, renewals))
+    reading, means = _read_periods(data, renewals, ends, rules)
     installed = data.assets["installed"].to_numpy()
-    heard = np.minimum(_earliest(data.sensors, assets), _earliest(renewals, assets))
+    heard, census = np.full(assets, np.inf), data.sensors.census
+    heard[census["asset"]] = census["first"]
+    np.minimum.at(heard, renewals["asset"].to_numpy(), renewals["time"].to_numpy())
     born = np.where(np.isnan(installed), heard, np.minimum(installed, heard))
     # An asset with no date and no rows has been there all along only if nothing is monitored.
     if rules is None:
@@ -81,7 +84,7 @@ def build_timeline(
     now, begun = ends[:, None], ends[:, None] - period
     return Timeline(
         ends=ends,
-        means=_means(data, renewals, ends, rules),
+        means=means,
         started=born < now,
         failed=failure >= begun,
         renewed=renewal >= begun,
@@ -93,62 +96,86 @@ def build_timeline(
 
 def first_record(data: FleetData, rules: RowRules | None) -> float:
     """When watching began: the first reading or, for a model without sensors, the first event."""
-    records = data.events if rules is None else data.sensors
-    times = records["time"] if records.height else data.assets["installed"].drop_nulls()
-    return float(times.to_numpy().min(initial=np.inf))
+    first = data.sensors.first if rules else data.events["time"].to_numpy().min(initial=np.inf)
+    installed = data.assets["installed"].drop_nulls().to_numpy().min(initial=np.inf)
+    return float(first if first < np.inf else installed)
 
 
-def _bounds(rows: pl.DataFrame, assets: int) -> NDArray[np.intp]:
-    return np.searchsorted(rows["asset"].to_numpy(), np.arange(assets + 1, dtype=np.uint32))
+def _by_asset(rows: pl.DataFrame) -> Iterator[tuple[int, int, Floats]]:
+    """Each asset that has rows, where they start, and their times."""
+    times, start = rows["time"].to_numpy(), 0
+    for length, asset in rows["asset"].rle().struct.unnest().iter_rows():
+        yield asset, start, times[start : start + length]
+        start += length
 
 
-def _earliest(rows: pl.DataFrame, assets: int) -> Floats:
-    bounds, earliest = _bounds(rows, assets), np.full(assets, np.inf)
-    present = np.diff(bounds) > 0
-    earliest[present] = rows["time"].to_numpy()[bounds[:-1][present]]
-    return earliest
+def _last_before(times: Floats, ends: Floats) -> Floats:
+    position = np.searchsorted(times, ends)
+    return np.where(position > 0, times[position - 1], -np.inf)
 
 
 def _latest(rows: pl.DataFrame, ends: Floats, assets: int) -> Floats:
     """The time of each asset's last row before each end, or minus infinity."""
-    latest = np.full((assets, len(ends)), -np.inf)
-    for asset, times in enumerate(np.split(rows["time"].to_numpy(), _bounds(rows, assets)[1:-1])):
-        if len(times):
-            position = np.searchsorted(times, ends)
-            latest[asset] = np.where(position > 0, times[position - 1], -np.inf)
-    return np.ascontiguousarray(latest.T)
+    latest = np.full((len(ends), assets), -np.inf)
+    for asset, _, times in _by_asset(rows):
+        latest[:, asset] = _last_before(times, ends)
+    return latest
 
 
-def _means(data: FleetData, renewals: pl.DataFrame, ends: Floats, rules: RowRules | None) -> Floats:
-    assets, cells = data.assets.height, len(ends) * data.assets.height
-    if rules is None:
-        return np.empty((len(ends), assets, 0), np.float32)
+def _read_periods(
+    data: FleetData, renewals: pl.DataFrame, ends: Floats, rules: RowRules | None
+) -> tuple[Floats, Floats]:
+    """One pass over the readings: the time of the latest, and the means."""
+    period, sensors = data.config.period, len(rules.origin) if rules else 0
+    edges = np.append(ends - period * (1 + 1e-9), ends[-1])
+    renewed = {asset: times for asset, _, times in _by_asset(renewals)}
 
-    def cell_of(rows: pl.DataFrame) -> Any:
-        ago = np.ceil((ends[-1] - rows["time"].to_numpy()) / data.config.period - 1e-9)
-        step = len(ends) - np.maximum(ago, 1).astype(np.intp)
-        return np.where(step < 0, cells, step * assets + rows["asset"].to_numpy())
-
-    # What is read after a repair, or from a failed asset, must not describe the life that ended.
-    cut_off = np.full(cells + 1, np.inf)
-    np.minimum.at(cut_off, cell_of(renewals), renewals["time"].to_numpy())
-    size, sensors = padded_size(cells), len(rules.origin)
-    tally, device_rules = Tally.empty(size, sensors), jax.device_put(rules)
-    recent = data.sensors
-    if recent["time"].to_numpy().min(initial=np.inf) < ends[0] - data.config.period:
-        recent = recent.filter(pl.col("time") >= ends[0] - data.config.period)
-    for chunk in recent.iter_slices(_CHUNK_ROWS):
-        rows, cell = (
-            np.zeros((_CHUNK_ROWS, sensors), np.float32),
-            np.full(_CHUNK_ROWS, size, np.int32),
+    def summarise(block: Block) -> tuple[Floats, Floats, Floats]:
+        rows, assets = block.rows(), block.census["asset"].to_numpy()
+        latest, bounds = (
+            np.empty((len(assets), len(ends))),
+            np.empty((len(assets), len(edges)), int),
         )
-        own = cell_of(chunk)
-        rows[: len(own)] = chunk.drop("asset", "time").to_numpy() - rules.origin
-        cell[: len(own)] = np.where(chunk["time"].to_numpy() <= cut_off[own], own, size)
-        tally = _add(tally, device_rules, rows, cell)
-    return np.asarray(jax.jit(Tally.mean)(tally))[:cells].reshape(len(ends), assets, sensors)
+        cleaned = _cleaned(rows, rules) if rules else np.empty((0, rows.height + 1), np.float32)
+        for row, (asset, start, times) in enumerate(_by_asset(rows)):
+            latest[row] = _last_before(times, ends)
+            bounds[row] = start + np.searchsorted(times, edges)
+            # What is read after a repair, or from a failed asset, must not describe the old life.
+            for time in renewed.get(asset, ()):
+                stop = bounds[row, np.searchsorted(edges[:-1], time, "right")]
+                cleaned[:, start + np.searchsorted(times, time, "right") : stop] = np.nan
+        means = _means(cleaned, bounds.ravel()).reshape(sensors, *bounds.shape)[..., :-1]
+        return assets, latest.T, means.T
+
+    latest = np.full((len(ends), data.assets.height), -np.inf)
+    means = np.full((*latest.shape, sensors), np.nan, np.float32)
+    for blocks in data.sensors.processes.gather(in_threads(summarise, data.sensors.blocks)):
+        for assets, own_latest, own_means in blocks:
+            latest[:, assets], means[:, assets] = own_latest, own_means
+    return latest, means
 
 
-@partial(jax.jit, donate_argnums=0)
-def _add(tally: Tally, rules: RowRules, rows: Array, cells: Array) -> Any:
-    return tally.add(rules.apply(rows), cells)
+def _cleaned(rows: pl.DataFrame, rules: RowRules) -> Floats:
+    """`(sensors, rows)`, then NaN. Chunks have one shape, so they are compiled for only once."""
+    size = -(-(rows.height + 1) // _CHUNK_ROWS) * _CHUNK_ROWS
+    values = np.full((len(rules.origin), size), np.nan, np.float32)
+    for sensor, column in enumerate(rows.drop("asset", "time")):
+        values[sensor, : rows.height] = column.to_numpy() - rules.origin[sensor]
+    on_device = jax.device_put(rules)
+    for chunk in np.split(values, size // _CHUNK_ROWS, axis=1):
+        chunk[...] = _apply(on_device, chunk)
+    return values
+
+
+@jax.jit
+def _apply(rules: RowRules, columns: Array) -> Any:
+    return rules.apply(columns.T).T
+
+
+def _means(cleaned: Floats, starts: NDArray[np.intp]) -> Floats:
+    """`(sensors, starts)` over the rows from each start to the next."""
+    seen, filled = ~np.isnan(cleaned), np.diff(starts, append=0) > 0
+    count = np.add.reduceat(seen, starts, axis=1, dtype=np.float32) * filled
+    total = np.add.reduceat(np.where(seen, cleaned, 0), starts, axis=1)
+    least, most = (pick.reduceat(cleaned, starts, axis=1) for pick in (np.fmin, np.fmax))
+    return np.asarray(trimmed_mean(count, total, least, most))

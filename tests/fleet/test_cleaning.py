@@ -7,6 +7,7 @@ import pytest
 from jaxprob.fleet.cleaning_fit import fit_period_rules, fit_row_rules
 from jaxprob.fleet.config import Config
 from jaxprob.fleet.data import FleetData
+from jaxprob.fleet.readings import Readings
 from jaxprob.fleet.timeline import build_timeline
 
 CONFIG = Config(
@@ -28,9 +29,8 @@ def fleet_of(time, x, load, events=()):
         events, {"asset": pl.UInt32, "time": pl.Float64, "event": pl.String}, orient="row"
     )
     listed = pl.DataFrame({"asset": [*map(str, range(assets))]}).with_columns(installed=np.nan)
-    return FleetData(
-        CONFIG, listed, pl.DataFrame(columns | {"x": np.ravel(x), "load": np.ravel(load)}), log
-    )
+    rows = pl.DataFrame(columns | {"x": np.ravel(x), "load": np.ravel(load)})
+    return FleetData(CONFIG, listed, Readings.of(rows), log)
 
 
 def cleaned(data):
@@ -66,7 +66,8 @@ def test_readings_after_a_failure_are_no_warning_and_silence_after_it_is_downtim
     x = np.sin(time)[None] + 3 * ((time > 4.5) & (time < 5))
     data = fleet_of(time, x, np.ones_like(x), [(0, 4.5, "failure")])
     rules = fit_row_rules(data)
-    quiet = replace(data, sensors=data.sensors.filter(~pl.col("time").is_between(4.6, 5)))
+    rows = data.sensors.frame().filter(~pl.col("time").is_between(4.6, 5))
+    quiet = replace(data, sensors=Readings.of(rows))
     noisy, silent = (build_timeline(d, 10, rules) for d in (data, quiet))
     np.testing.assert_array_equal(noisy.means, silent.means)
     assert np.flatnonzero(silent.down).tolist() == [4, 5, 6, 7]

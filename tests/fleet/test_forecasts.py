@@ -14,6 +14,7 @@ from scipy import integrate, special
 from jaxprob import fleet, models
 from jaxprob.fleet import scoring
 from jaxprob.fleet.outlook import exposure_ahead
+from jaxprob.fleet.readings import Readings
 from jaxprob.fleet.simulation import policies, run_policy
 
 START = "2025-05-05"
@@ -62,7 +63,9 @@ def test_later_data_never_change_an_earlier_forecast(pumps, monkeypatch):
     changed = replace(
         data,
         assets=pl.concat([data.assets, newcomer]),
-        sensors=data.sensors.with_columns(pl.col("vibration", "load") * (1 + 2 * later)),
+        sensors=Readings.of(
+            data.sensors.frame().with_columns(pl.col("vibration", "load") * (1 + 2 * later))
+        ),
         events=data.events.with_columns(
             event=pl.when(later).then(pl.lit("failure")).otherwise("event")
         ),

@@ -65,8 +65,9 @@ UNTIDY = {
 def test_real_exports_load_like_the_clean_files(tmp_path, name):
     clean, untidy = load(tmp_path / "clean"), load(tmp_path / "untidy", **UNTIDY[name])
     assert clean.assets["asset"].to_list() == ["007", "P2"]
-    assert clean.sensors["vib"].to_list() == [1.5, None, 2.5]
-    for table in ("assets", "sensors", "events"):
+    assert clean.sensors.frame()["vib"].to_list() == [1.5, None, 2.5]
+    assert_frame_equal(untidy.sensors.frame(), clean.sensors.frame())
+    for table in ("assets", "events"):
         assert_frame_equal(getattr(untidy, table), getattr(clean, table))
 
 
@@ -115,7 +116,7 @@ def test_the_azure_sample_loads_from_its_own_files(shared_data):
     folder = shared_data("azure_pdm")
     data = fleet.load(folder, config=Path(__file__).parents[2] / "docs/examples/azure.toml")
     failures = data.events.filter(event="failure")
-    assert (failures.height, data.sensors.height) == (719, 43_200)
+    assert (failures.height, len(data.sensors)) == (719, 43_200)
     assert (
         data.events.filter(pl.col("event") == "service")
         .join(failures, ["asset", "time"])
@@ -129,5 +130,5 @@ def test_init_writes_settings_that_load_and_never_overwrites(tmp_path, command, 
     assert "already there" in command("fleet", "init", tmp_path)[0]
     (tmp_path / "fleet.toml").unlink()
     assert command("fleet", "init", tmp_path)[0] == 0
-    assert fleet.load(tmp_path).sensors.rows() == expected.sensors.rows()
+    assert fleet.load(tmp_path).sensors.frame().rows() == expected.sensors.frame().rows()
     assert "1 failures, 1 services" in command("fleet", "check", tmp_path)[1]

@@ -110,11 +110,13 @@ def test_a_year_of_weekly_runs(history, command, tmp_path, monkeypatch):
 
 
 def test_an_update_reads_only_recent_files_and_agrees_with_a_batch_run(folder, monkeypatch):
-    opened, read = [], tables.read
+    opened, read = [], tables.read_in_pieces
     with monkeypatch.context() as patch:
-        patch.setattr(tables, "read", lambda path, **k: opened.append(path.name) or read(path, **k))
+        patch.setattr(
+            tables, "read_in_pieces", lambda f, *a, **k: opened.append(f.name) or read(f, *a, **k)
+        )
         review = fleet.update(folder, folder / "log.sqlite")
-    assert [name for name in opened if name.endswith("parquet")] == ["077.parquet", "078.parquet"]
+    assert opened == ["077.parquet", "078.parquet"]
     assert_as_batch(review, folder)
 
 

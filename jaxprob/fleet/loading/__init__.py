@@ -1,6 +1,6 @@
 """Read a fleet's folder."""
 
-from collections.abc import Callable
+import hashlib
 from pathlib import Path
 
 from jaxprob._files import PathLike
@@ -8,34 +8,48 @@ from jaxprob.fleet.config import read_config
 from jaxprob.fleet.data import FleetData
 from jaxprob.fleet.loading.assets import read_assets
 from jaxprob.fleet.loading.events import read_events
-from jaxprob.fleet.loading.folder import Folder
-from jaxprob.fleet.loading.sensors import Part, read_sensors
+from jaxprob.fleet.loading.folder import Folder, Roster
+from jaxprob.fleet.loading.sensors import Known, Parts, read_sensors
+from jaxprob.fleet.processes import Processes
 from jaxprob.tables import InputError
 
 
-def load(folder: PathLike, *, config: PathLike | None = None) -> FleetData:
+def load(
+    folder: PathLike, *, config: PathLike | None = None, processes: Processes | None = None
+) -> FleetData:
     """Read and check a fleet's assets, sensors and events.
 
     Args:
         folder: Holds the tables.
         config: A fleet.toml kept somewhere other than `folder`.
+        processes: From `connect`. Each then keeps only its own assets' readings, and they work
+            together on whatever is done with the result.
 
     Raises:
         InputError: Naming the file, the row and the cause of the first problem.
     """
-    return load_parts(folder, config)[0]
+    return load_parts(folder, config, processes or Processes())[0]
 
 
 def load_parts(
-    folder: PathLike, config: PathLike | None, skip: Callable[[Path, str], bool] | None = None
-) -> tuple[FleetData, dict[str, Part]]:
-    """`load`, also giving each sensor file's own rows. `skip` sees each file and its stamp."""
+    folder: PathLike, config: PathLike | None, processes: Processes, known: Known | None = None
+) -> tuple[FleetData, Parts]:
+    """`load` without the readings that are `known`, also giving each sensor file's own rows."""
     path = Path(folder)
     if not path.is_dir():
         raise InputError(f"{path}: no such folder")
     source = Folder(path, read_config(Path(config or path / "fleet.toml")))
     assets = read_assets(source)
-    sensors, parts = read_sensors(source, assets, skip)
-    events = read_events(source, assets, sensors)
-    source.check_zones()
+    roster = Roster(assets["asset"])
+    sizes = [file.stat().st_size for file in source.files("sensors", source.config.sensors)]
+    _require_same(processes, path, source.config, assets.write_csv(), sizes)
+    sensors, parts = read_sensors(source, roster, processes, known)
+    events = read_events(source, roster, sensors)
+    _require_same(processes, path, events.write_csv())
+    source.check_zones(processes)
     return FleetData(source.config, assets, sensors, events, tuple(source.notes)), parts
+
+
+def _require_same(processes: Processes, path: Path, *facts: object) -> None:
+    if len(set(processes.gather(hashlib.sha256(repr(facts).encode()).hexdigest()))) > 1:
+        raise InputError(f"{path} differs between the processes; each must see the same files")

@@ -4,25 +4,26 @@ import polars as pl
 
 from jaxprob import tables
 from jaxprob.fleet.config import Events
-from jaxprob.fleet.loading.folder import Folder, asset_rows
+from jaxprob.fleet.loading.folder import Folder, Roster
+from jaxprob.fleet.readings import Readings
 from jaxprob.tables import Table
 
 KINDS = ("failure", "service", "inspection")
 
 
-def read_events(folder: Folder, assets: pl.DataFrame, sensors: pl.DataFrame) -> pl.DataFrame:
+def read_events(folder: Folder, roster: Roster, sensors: Readings) -> pl.DataFrame:
     """One row for each event, sorted. The repair of a failure is not also a service."""
-    parts, places, dropped = [], [], 0
+    parts, visits, dropped = [], [], 0
     for source in folder.config.events:
         for table in folder.read("events", source, ["asset", "time", "event"]):
             kept, kinds = _real_events(table, source)
-            owners = asset_rows(kept, kept.text(source.name("asset")), assets)
+            owners = roster.rows(kept, kept.raw(source.name("asset")))
             parts.append(pl.DataFrame([owners, folder.required_times(kept, source), kinds]))
-            places.append((table.source, kept.rows))
+            visits.append(folder.visits(table.source, parts[-1]["time"], kept.rows))
             dropped += len(table.rows) - len(kinds)
     logged = pl.concat(parts)
-    if sensors.is_empty():
-        folder.check_span(logged["time"], places)
+    if not sensors:
+        folder.check_span(pl.concat(visits))
     distinct = logged.unique().sort("asset", "time", "event")
     event, time = pl.col("event"), pl.col("time")
     last_failure = pl.when(event == "failure").then(time).forward_fill().over("asset")
@@ -32,7 +33,7 @@ def read_events(folder: Folder, assets: pl.DataFrame, sensors: pl.DataFrame) -> 
     folder.notes.append(
         f"Read {failures:,} failures, {services:,} services and {inspections:,} inspections."
     )
-    later = 0 if sensors.is_empty() else (events["time"] > sensors["time"].max()).sum()
+    later = (events["time"] > sensors.last + folder.config.period).sum() if sensors else 0
     counts = {
         "Dropped {:,} cancelled or ignored orders.": dropped,
         "Dropped {:,} duplicate events.": logged.height - distinct.height,

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from jaxprob import tables
 from jaxprob.fleet.config import Config, Source
+from jaxprob.fleet.processes import Processes
 from jaxprob.tables import InputError, Table
 
 MAX_PERIODS = 20_000
@@ -76,54 +76,73 @@ class Folder:
         table.reject(times.is_null(), times, "is empty")
         return times
 
-    def check_zones(self) -> None:
+    def check_zones(self, processes: Processes) -> None:
         """Refuse to guess whose clock the times without a zone are on."""
-        if self._local and self._zoned and not self.config.timezone:
+        seen = zip(*processes.gather((self._local, self._zoned)), strict=True)
+        local, zoned = (next(filter(None, files), None) for files in seen)
+        if local and zoned and not self.config.timezone:
             raise InputError(
-                f"{self._zoned} has times with a zone and {self._local} has times without; "
+                f"{zoned} has times with a zone and {local} has times without; "
                 'say whose clock those are on, as in timezone = "Europe/Berlin"'
             )
 
-    def check_span(self, times: pl.Series, places: list[tuple[str, pl.Series]]) -> None:
-        """Refuse a few times that lie far from all the rest, and a history that is too long.
+    def visits(self, source: str, times: pl.Series, rows: pl.Series) -> pl.DataFrame:
+        """For each period among `times`: their `count`, and the place and `time` of the first."""
+        periods = (times / self.config.period).floor().cast(pl.Int64, strict=False)
+        frame = pl.DataFrame({"period": periods, "time": times, "row": rows})
+        firsts = frame.group_by("period").agg(pl.col("time", "row").first(), count=pl.len())
+        return firsts.sort("row").with_columns(source=pl.lit(source))
 
-        `places` has the source and row numbers of each part of `times`.
-        """
-        periods = times.to_numpy() // self.config.period
-        if len(periods) == 0:
+    def check_span(self, visits: pl.DataFrame) -> None:
+        """Refuse a few times that lie far from all the rest, and a history that is too long."""
+        if visits.is_empty():
             return
-        few = min(len(periods) // 20, 3 + len(periods) // 10_000)
-        low, high = np.partition(periods, [few, -few - 1])[[few, -few - 1]]
+        total, ordered = int(visits["count"].sum()), visits.sort("time")
+        few, periods = min(total // 20, 3 + total // 10_000), ordered["time"] // self.config.period
+        reached = ordered["count"].cum_sum()
+        low, high = (
+            periods[reached.search_sorted(rank, "left")] for rank in (few + 1, total - few)
+        )
         reach = max(120, (high - low) / 2)
-        stray = (periods < low - reach) | (periods > high + reach)
-        if stray.any():
-            position = int(stray.argmax())
-            shown = self.config.clock.say(times[position])
-            for source, rows in places:
-                if position < len(rows):
-                    raise InputError(
-                        f"{source}, row {rows[position]}: time {shown} lies far from all the "
-                        "others; is it mistyped?"
-                    )
-                position -= len(rows)
-        if (span := np.ptp(periods)) > MAX_PERIODS:
+        stray = ordered.filter(~periods.is_between(low - reach, high + reach))
+        if stray.height:
+            source, row, time = stray.select("source", "row", "time").row(0)
             raise InputError(
-                f"{places[0][0]} spans {span:,.0f} periods, and the limit is {MAX_PERIODS:,}; "
-                "set a longer period"
+                f"{source}, row {row}: time {self.config.clock.say(time)} lies far from all the "
+                "others; is it mistyped?"
+            )
+        if (span := periods[-1] - periods[0]) > MAX_PERIODS:
+            raise InputError(
+                f"{visits['source'][0]} spans {span:,.0f} periods, and the limit is "
+                f"{MAX_PERIODS:,}; set a longer period"
             )
 
 
-def asset_rows(table: Table, names: pl.Series, assets: pl.DataFrame) -> pl.Series:
-    """Each name's row in `assets`. Case and leading zeros count only where they tell two apart."""
-    known = assets["asset"].to_list()
-    loose: dict[str, int | None] = {}
-    for row, name in enumerate(known):
-        loose[_loose(name)] = None if _loose(name) in loose else row
-    exact = {name: row for row, name in enumerate(known)}
-    lookup = {name: exact.get(name, loose.get(_loose(name))) for name in names.unique()}
-    rows = names.replace_strict(lookup, default=None, return_dtype=pl.UInt32)
-    table.reject(rows.is_null(), names, "is not in the assets table")
-    return rows.alias("asset")
+class Roster:
+    """Finds each asset's row in the assets table from its name."""
+
+    def __init__(self, names: pl.Series) -> None:
+        self.names, self._enum = names, pl.Enum(names)
+        self._exact = {name: row for row, name in enumerate(names)}
+        self._loose: dict[str, int | None] = {}
+        for name, row in self._exact.items():
+            self._loose[_loose(name)] = None if _loose(name) in self._loose else row
+
+    def exact_rows(self, cells: pl.Series) -> pl.Series:
+        """Null where a name is not spelled just as it is in the assets table."""
+        rows = cells.cast(pl.String).cast(self._enum, strict=False).to_physical()
+        return rows.cast(pl.UInt32).alias("asset")
+
+    def rows(self, table: Table, cells: pl.Series) -> pl.Series:
+        """Case and leading zeros count only where they tell two assets apart."""
+        if not (rows := self.exact_rows(cells)).has_nulls():
+            return rows
+        names = replace(table, frame=cells.to_frame()).text(cells.name)
+        distinct = names.unique()
+        found = [self._exact.get(name, self._loose.get(_loose(name))) for name in distinct]
+        rows = tables.recode(names, distinct, pl.Series("asset", found, pl.UInt32))
+        table.reject(rows.is_null(), names, "is not in the assets table")
+        return rows
 
 
 def _loose(name: str) -> str:

@@ -1,133 +1,168 @@
-"""The sensors table: a column for each sensor, a row for each tag, or a column for each tag."""
+"""The sensors table, read a piece at a time and sorted a few assets at a time."""
 
-import re
-from collections import Counter
-from collections.abc import Callable
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
 from jaxprob import tables
-from jaxprob.fleet.config import Sensors
-from jaxprob.fleet.loading.folder import Folder, asset_rows
-from jaxprob.tables import InputError, Table
+from jaxprob.fleet.loading.folder import Folder, Roster
+from jaxprob.fleet.loading.layouts import ROW, RowReader
+from jaxprob.fleet.processes import Processes
+from jaxprob.fleet.readings import Block, Readings, Shelf, Stored
+from jaxprob.tables import InputError, Piece, Table
+
+_BUCKETS, _BLOCK_ROWS = 32, 2**20
+
+
+class Known(NamedTuple):
+    """What an earlier run has dealt with: the rows before `time`.
+
+    Attributes:
+        digests: By its stamp, the digest of each file or piece that holds no later row.
+    """
+
+    time: float
+    digests: Mapping[str, int]
 
 
 class Part(NamedTuple):
-    """One sensor file: a stamp that changes when it does, and its rows unless it was skipped."""
+    """What came of one piece of a sensor file.
 
-    stamp: str
-    rows: pl.DataFrame | None
+    Attributes:
+        digest: Of its rows that were known. They are not kept.
+        rows: The rest as they were read, in buckets of assets, each with its length.
+        visits: For `Folder.check_span`.
+        missing: The cells that were passed over, counted by cause.
+    """
+
+    digest: int = 0
+    rows: Mapping[int, tuple[Stored, int]] = {}
+    last: float = -math.inf
+    visits: pl.DataFrame | None = None
+    missing: Mapping[str, int] = {}
+
+
+type Parts = dict[str, list[tuple[str | None, Part]]]
+"""By the stamp of each file, its parts with theirs. A stamp changes when the rows do."""
+
+
+def digest(rows: pl.DataFrame, before: float) -> int:
+    """Of the rows before a time. It is a sum modulo 2**64, so their order does not matter."""
+    earlier = rows.filter(pl.col("time") < before)
+    return int(earlier.hash_rows().to_numpy().sum())
 
 
 def read_sensors(
-    folder: Folder, assets: pl.DataFrame, skip: Callable[[Path, str], bool] | None
-) -> tuple[pl.DataFrame, dict[str, Part]]:
-    """One row for each asset and time, sorted, with nulls for missing readings."""
-    source = folder.config.sensors
-    names = [*source.condition, *source.context]
-    empty = pl.DataFrame(schema={"asset": pl.UInt32} | dict.fromkeys(["time", *names], pl.Float64))
-    if not names:
+    folder: Folder, roster: Roster, processes: Processes, known: Known | None
+) -> tuple[Readings, Parts]:
+    """One row for each asset and time, with nulls for missing readings."""
+    source, own, shelf = folder.config.sensors, processes.share(len(roster.names)), Shelf()
+    columns = {"asset": pl.UInt32} | dict.fromkeys(["time", *source.names], pl.Float64)
+    empty = pl.DataFrame(schema=columns)
+    if not source.names:
         if files := folder.files("sensors", source):
             raise InputError(f"{files[0]}: list its sensors in fleet.toml, under [sensors]")
         folder.notes.append("Read no sensors: risk will come from age and history alone.")
-        return empty, {}
-    expect = [source.name(name) for name in ("asset", "time", "tag", "value", *names)]
-    parts, places, skipped = dict[str, Part](), [], Counter[str]()
-    for file in folder.required_files("sensors", source):
-        status, name, rows = file.stat(), file.resolve(), None
-        stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-        if not (skip and skip(name, stamp)):
-            table = _good_rows(tables.read(file, expect=expect), source, skipped)
-            rows, numbers = _read_part(folder, table, assets, skipped)
-            places.append((table.source, numbers))
-        parts[str(name)] = Part(stamp, rows)
-    read = [part.rows for part in parts.values() if part.rows is not None]
-    readings = pl.concat([empty, *read], how="diagonal")
-    folder.check_span(readings["time"], places)
-    rows_read, readings = readings.height, _one_row_each(readings)
-    if len(read) < len(parts):
-        folder.notes.append(f"Read {rows_read:,} rows from the {len(read)} newest sensor files.")
-        return readings, parts
-    for sensor in names:
-        if rows_read and readings[sensor].count() == 0:
-            raise InputError(f"{places[0][0]}: sensor {sensor!r} has no readings")
-    folder.notes += _describe(folder, readings, assets.height, rows_read, skipped)
+        return Readings((Block.of(empty),), processes), {}
+    since, digests = known or (-math.inf, {})
+
+    def convert(table: Table) -> Part:
+        reader = RowReader(folder, roster, own)
+        read = pl.concat([empty, reader.read(table)], how="diagonal")
+        earlier = digest(read.drop(ROW), since) if known else 0
+        read = read.filter(pl.col("time") >= since) if known else read
+        bucket = pl.col("asset").cast(pl.Int64).sub(own.start) * _BUCKETS // max(len(own), 1)
+        buckets = read.with_columns(bucket.alias(ROW)).partition_by(
+            ROW, as_dict=True, include_key=False
+        )
+        return Part(
+            digest=earlier,
+            rows={key: (shelf.put(rows), len(rows)) for (key,), rows in buckets.items()},
+            last=float(read["time"].to_numpy().max(initial=-math.inf)),
+            visits=folder.visits(table.source, read["time"], read[ROW]),
+            missing=reader.missing,
+        )
+
+    def skip(piece: Piece) -> Part | None:
+        if piece.checksum in digests:
+            return Part(digests[piece.checksum])
+        elsewhere = processes.count > 1 and _belongs_elsewhere(
+            piece, source.name("asset"), roster, own
+        )
+        return Part() if elsewhere else None
+
+    expect = [source.name(name) for name in ("asset", "time", "tag", "value", *source.names)]
+    files, parts = (
+        folder.required_files("sensors", source),
+        dict[str, list[tuple[str | None, Part]]](),
+    )
+    for file in files:
+        if (stamp := _stamp(file)) in digests:
+            parts[stamp] = [(None, Part(digests[stamp]))]
+        else:
+            parts[stamp] = tables.read_in_pieces(file, convert, expect=expect, skip=skip)
+    found = [part for pieces in parts.values() for _, part in pieces]
+    nothing = folder.visits("", empty["time"], empty["asset"])
+    visits = processes.stack(
+        pl.concat([nothing, *(p.visits for p in found if p.visits is not None)])
+    )
+    folder.check_span(visits)
+    blocks, extremes = zip(*_sorted_blocks(found, empty, shelf), strict=True)
+    readings, rows_read = Readings(blocks, processes), int(visits["count"].sum())
+    if known:
+        folder.notes.append(f"Read {rows_read:,} rows since {folder.config.clock.say(since)}.")
+    elif len(readings):
+        missing = processes.gather([dict(part.missing) for part in found])
+        counts = sum((Counter(each) for own in missing for each in own), Counter[str]())
+        folder.notes += _describe(folder, readings, len(roster.names), rows_read, counts)
+        folder.notes += _check_sensors(files[0], processes.stack(pl.concat(extremes)))
+    else:
+        _refuse_unread(files[0], found, rows_read)
+        folder.notes.append("Read no readings: risk will come from age and history alone.")
     return readings, parts
 
 
-def _good_rows(table: Table, source: Sensors, skipped: Counter[str]) -> Table:
-    if "quality" not in source.columns and not (table.find("quality") and table.find("value")):
-        return table
-    quality = table.text(source.name("quality"), required=False)
-    good = quality.str.to_lowercase().is_in([word.lower() for word in source.good_quality])
-    if good.count() and not good.any():
-        table.reject(~good, quality, "is not good, nor is any other row; set good_quality")
-    skipped.update(f"quality {word}" for word in quality.filter(~good))
-    return table.keep(good.fill_null(True))
+def _stamp(file: Path) -> str:
+    status = file.stat()
+    return f"{file.resolve()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def _read_part(
-    folder: Folder, table: Table, assets: pl.DataFrame, skipped: Counter[str]
-) -> tuple[pl.DataFrame, pl.Series]:
-    """The part's readings, and the row that each came from."""
-    source = folder.config.sensors
-    sensors = {tables.fold(source.name(n)): n for n in (*source.condition, *source.context)}
-    time = folder.required_times(table, source)
-
-    def values(columns: list[str]) -> pl.DataFrame:
-        read = tables.numbers(table, columns, decimal=folder.config.decimal, allow_status=True)
-        skipped.update(read.statuses)
-        return read.frame
-
-    has_assets = table.find(source.name("asset"))
-    tag = table.find(source.name("tag")) or table.find("sensor")
-    tagged = {c: split for c in table.frame.columns if (split := _split(c, source, sensors))}
-    if tag and table.find(source.name("value")):
-        tags = table.text(tag)
-        splits = {
-            text: (None, sensors[tables.fold(text)])
-            if has_assets and tables.fold(text) in sensors
-            else _split(text, source, sensors)
-            for text in tags.unique()
-        }
-        wanted = tags.is_in([text for text, split in splits.items() if split])
-        skipped["another tag"] += int((~wanted).sum())
-        table, tags, time = table.keep(wanted), tags.filter(wanted), time.filter(wanted)
-        owner, sensor = (
-            tags.replace_strict({t: s[i] for t, s in splits.items() if s}, return_dtype=pl.String)
-            for i in (0, 1)
-        )
-        owner = table.text(source.name("asset")) if has_assets else owner
-        value = values([source.name("value")]).to_series()
-        columns = [value.set(sensor != name, None).alias(name) for name in sensor.unique()]
-        return pl.DataFrame([asset_rows(table, owner, assets), time, *columns]), table.rows
-    if tagged and not has_assets:
-        cells, header = values(list(tagged)), Table(table.source, table.frame, table.rows[:1] - 1)
-        pieces = [
-            pl.DataFrame([time, cells[column].alias(name)]).with_columns(
-                asset_rows(header, pl.Series("the asset", [owner]), assets)[0:1].new_from_index(
-                    0, len(time)
-                )
-            )
-            for column, (owner, name) in tagged.items()
-        ]
-        return pl.concat(pieces, how="diagonal"), pl.concat([table.rows] * len(pieces))
-    owners = asset_rows(table, table.text(source.name("asset")), assets)
-    cells = values([source.name(name) for name in sensors.values()])
-    columns = [cells[source.name(name)].alias(name) for name in sensors.values()]
-    return pl.DataFrame([owners, time, *columns]), table.rows
+def _belongs_elsewhere(piece: Piece, column: str, roster: Roster, own: range) -> bool:
+    """Whether a look at its asset column shows that other processes own all of its rows."""
+    if piece.scan is None:
+        return False
+    names = [n for n in piece.scan.collect_schema() if tables.fold(n) == tables.fold(column)]
+    if len(names) != 1:
+        return False
+    assets = roster.exact_rows(piece.scan.select(names).unique().collect().to_series())
+    return all(asset is not None and asset not in own for asset in assets)
 
 
-def _split(tag: str, source: Sensors, sensors: dict[str, str]) -> tuple[str, str] | None:
-    """The asset and our sensor in a tag such as P001.vibration, if it is one of ours."""
-    endings = "|".join(re.escape(source.name(name)) for name in sensors.values())
-    pattern = source.tag_pattern or rf"(?i)(?P<asset>.+?)[._/:| -]+(?P<sensor>{endings})"
-    match = re.fullmatch(pattern, tag)
-    if match and (name := sensors.get(tables.fold(match["sensor"]))):
-        return match["asset"], name
-    return None
+def _sorted_blocks(
+    parts: list[Part], empty: pl.DataFrame, shelf: Shelf
+) -> Iterator[tuple[Block, pl.DataFrame]]:
+    """Join buckets into blocks of a useful size. Give each with its sensors' least and most."""
+    groups, size = defaultdict(list, {0: []}), 0
+    for bucket in range(_BUCKETS):
+        group = size // _BLOCK_ROWS
+        for stored, length in (part.rows[bucket] for part in parts if bucket in part.rows):
+            groups[group].append(stored)
+            size += length
+    for group_rows in groups.values():
+        stored = partial(_joined, (empty.clone, *group_rows))
+        rows = _one_row_each(read := stored())
+        sensors = rows.drop("asset", "time")
+        block = Block.of(rows, stored if rows is read else shelf.put(rows))
+        yield block, pl.concat([sensors.min(), sensors.max()])
+
+
+def _joined(pieces: tuple[Stored, ...]) -> pl.DataFrame:
+    return pl.concat(rows() for rows in pieces)
 
 
 def _one_row_each(readings: pl.DataFrame) -> pl.DataFrame:
@@ -137,35 +172,46 @@ def _one_row_each(readings: pl.DataFrame) -> pl.DataFrame:
     if not filled.to_series().all():
         readings = readings.filter(filled.to_series())
     in_order = ((asset > asset.shift()) | ((asset == asset.shift()) & (time > time.shift()))).all()
-    if not readings.select(in_order).item():
-        readings = readings.sort("asset", "time")
-    if not readings.select(in_order).item():
-        readings = readings.group_by("asset", "time", maintain_order=True).mean()
+    remedies = (
+        lambda rows: rows.sort("asset", maintain_order=True),
+        lambda rows: rows.sort("asset", "time", maintain_order=True),
+        lambda rows: rows.group_by("asset", "time", maintain_order=True).mean(),
+    )
+    for remedy in remedies:
+        if readings.select(in_order).item():
+            break
+        readings = remedy(readings)
     return readings
 
 
+def _refuse_unread(file: Path, parts: list[Part], rows_read: int) -> None:
+    if rows_read or any(part.missing.get("another tag") for part in parts):
+        raise InputError(
+            f"{file} holds no readings of the sensors in fleet.toml; check their names under "
+            "[sensors], and set tag_pattern if tags are not like P001.vibration"
+        )
+
+
+def _check_sensors(file: Path, extremes: pl.DataFrame) -> list[str]:
+    for sensor in extremes:
+        if sensor.count() == 0:
+            raise InputError(f"{file}: sensor {sensor.name!r} has no readings")
+    constant = [sensor.name for sensor in extremes if sensor.min() == sensor.max()]
+    return [f"Suspect: these sensors never change: {', '.join(constant)}."] if constant else []
+
+
 def _describe(
-    folder: Folder, readings: pl.DataFrame, assets: int, rows_read: int, skipped: Counter[str]
+    folder: Folder, readings: Readings, assets: int, rows_read: int, missing: Counter[str]
 ) -> list[str]:
-    if readings.is_empty():
-        return ["Read no readings: risk will come from age and history alone."]
-    clock, times = folder.config.clock, readings["time"].to_numpy()
-    notes = [
-        f"Read {readings.height:,} rows of readings, from {clock.say(times.min())} "
-        f"to {clock.say(times.max())}."
-    ]
-    if merged := rows_read - readings.height:
+    first, last = map(folder.config.clock.say, (readings.first, readings.last))
+    notes = [f"Read {len(readings):,} rows of readings, from {first} to {last}."]
+    if merged := rows_read - len(readings):
         notes.append(
             f"Merged or dropped {merged:,} rows that repeat an asset and time, or are blank."
         )
-    if skipped := +skipped:
-        counts = ", ".join(f"{text} ({count:,})" for text, count in skipped.most_common(8))
-        notes.append(f"Read as missing: {counts}.")
-    if silent := assets - readings["asset"].n_unique():
+    if missing:
+        commonest = sorted(missing.items(), key=lambda item: (-item[1], item[0]))[:8]
+        notes.append(f"Read as missing: {', '.join(f'{t} ({n:,})' for t, n in commonest)}.")
+    if silent := assets - readings.census.height:
         notes.append(f"Suspect: {silent:,} assets have no readings.")
-    constant = [
-        name for name in readings.columns[2:] if readings[name].min() == readings[name].max()
-    ]
-    if constant:
-        notes.append(f"Suspect: these sensors never change: {', '.join(constant)}.")
     return notes

@@ -42,9 +42,7 @@ def sensor_drift(model: FleetModel, health: HealthState, config: Config) -> Chec
     low, high = model.sensor_ranges
     now = fleet_summary(*jax.device_get((health.stress, health.excess)))
     outside = np.maximum(low - now, now - high) > (high - low) / 2 + 0.1
-    names = [
-        f"the level of {name}" for name in (*config.sensors.condition, *config.sensors.context)
-    ]
+    names = [f"the level of {name}" for name in config.sensors.names]
     names += [f"the scatter of {name}" for name in config.sensors.condition]
     if drifted := [name for name, flag in zip(names, outside, strict=True) if flag]:
         evidence = (

@@ -5,9 +5,7 @@ anything older has changed, it is not used, and the filters run from the beginni
 """
 
 import hashlib
-import math
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -18,9 +16,10 @@ from jaxprob._arrays import Floats
 from jaxprob._record import Record
 from jaxprob.fleet.data import FleetData
 from jaxprob.fleet.health import HealthState, stack
-from jaxprob.fleet.loading.sensors import Part
+from jaxprob.fleet.loading.sensors import Parts, digest
 from jaxprob.fleet.model import FleetModel
 from jaxprob.fleet.planning import Snapshot
+from jaxprob.fleet.readings import Readings
 from jaxprob.fleet.review import Recent
 from jaxprob.fleet.timeline import build_timeline
 
@@ -32,47 +31,38 @@ class Checkpoint(Record):
 
     Attributes:
         context: A digest of the model's version, the settings, the assets and the earlier events.
-        parts: For each sensor file: its stamp, its last time, and a digest of its earlier rows.
+        digest: Of the earlier readings.
+        settled: As `Known.digests`.
         heard: `(3, rows)` an asset, and the times of its first and last earlier reading.
     """
 
     time: float
     context: str
-    parts: dict[str, tuple[str, float, int]]
+    digest: int
+    settled: dict[str, int]
     heard: Floats
     health: HealthState
     recent: Recent
 
-    def settled(self, file: Path, stamp: str) -> bool:
-        """Whether a sensor file is unchanged, and holds nothing after the checkpoint."""
-        was, last, _ = self.parts.get(str(file), ("", math.inf, 0))
-        return was == stamp and last < self.time
-
-    def holds(self, data: FleetData, parts: dict[str, Part], version: int, now: float) -> bool:
+    def holds(self, data: FleetData, parts: Parts, version: int, now: float) -> bool:
         """Whether resuming would give what a run from the beginning gives."""
         periods = (now - self.time) / data.config.period
-        digests = {name: digest for name, (_, _, digest) in self.parts.items()}
+        earlier = sum(part.digest for pieces in parts.values() for _, part in pieces)
         return (
             periods > 0.5
             and abs(periods - round(periods)) < 1e-6
             and self.context == _context(data, version, self.time)
-            and digests.keys() <= parts.keys()
-            and all(
-                part.rows is None or _digest(part.rows, self.time) == digests.get(name, 0)
-                for name, part in parts.items()
-            )
+            and earlier % 2**64 == self.digest
         )
 
     def restore(self, data: FleetData) -> FleetData:
-        """Stand in for the files not read, with a blank row at each asset's first and last time."""
+        """Stand in for the rows not read, with a blank one at each asset's first and last time."""
         asset, *times = self.heard
         blank = pl.DataFrame(
             {"asset": np.tile(asset, 2).astype(np.uint32), "time": np.ravel(times)}
         )
-        later = data.sensors.filter(pl.col("time") >= self.time)
-        return replace(
-            data, sensors=pl.concat([blank, later], how="diagonal").sort("asset", "time")
-        )
+        rows = pl.concat([blank, data.sensors.frame()], how="diagonal")
+        return replace(data, sensors=Readings.of(rows.sort("asset", maintain_order=True)))
 
 
 class Advance(NamedTuple):
@@ -87,7 +77,7 @@ def advance(
     model: FleetModel,
     version: int,
     data: FleetData,
-    parts: dict[str, Part],
+    parts: Parts,
     now: float,
     start: Checkpoint | None,
 ) -> Advance:
@@ -104,34 +94,36 @@ def advance(
         saved = state if len(traces) == kept else saved
     recent = Recent.of(timeline, stack(traces), start.recent if start else None)
     time = float(timeline.ends[0] + (kept - 1) * config.period)
-    times = pl.col("time")
-    heard = (
-        data.sensors.filter(times < time).group_by("asset").agg(first=times.min(), last=times.max())
-    )
-    known = start.parts if start else {}
-    summaries = {
-        name: known[name]
-        if part.rows is None
-        else (
-            part.stamp,
-            float(part.rows["time"].to_numpy().max(initial=-math.inf)),
-            _digest(part.rows, time),
-        )
-        for name, part in parts.items()
-    }
-    context, health = _context(data, version, time), jax.device_get(saved)
+    heard = data.sensors.before(time).census.select("asset", "first", "last").to_numpy().T
+    total, settled = _digests(parts, time)
     checkpoint = Checkpoint(
-        time, context, summaries, heard.to_numpy().T, health, recent.until(time)
+        time=time,
+        context=_context(data, version, time),
+        digest=total,
+        settled=(start.settled if start else {}) | settled,
+        heard=heard,
+        health=jax.device_get(saved),
+        recent=recent.until(time),
     )
     return Advance(Snapshot.of(timeline, -1, state), recent, checkpoint)
 
 
-def _digest(rows: pl.DataFrame, before: float) -> int:
-    """The same for the same rows in any order."""
-    earlier = rows.filter(pl.col("time") < before).select(sorted(rows.columns))
-    return int(earlier.hash_rows().to_numpy().sum())
+def _digests(parts: Parts, before: float) -> tuple[int, dict[str, int]]:
+    """Of all the readings before a time, and of each file and piece that holds no others."""
+    total, settled = 0, {}
+    for file, pieces in parts.items():
+        of_file = 0
+        for stamp, part in pieces:
+            earlier = part.digest + sum(digest(rows(), before) for rows, _ in part.rows.values())
+            if stamp and part.last < before:
+                settled[stamp] = earlier % 2**64
+            of_file += earlier
+        if all(part.last < before for _, part in pieces):
+            settled[file] = of_file % 2**64
+        total += of_file
+    return total % 2**64, settled
 
 
 def _context(data: FleetData, version: int, before: float) -> str:
-    facts = version, data.config, data.assets.write_csv(), _digest(data.events, before)
+    facts = version, data.config, data.assets.write_csv(), digest(data.events, before)
     return hashlib.sha256(repr(facts).encode()).hexdigest()

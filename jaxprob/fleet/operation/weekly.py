@@ -10,14 +10,16 @@ from jaxprob.fleet.checks import Check
 from jaxprob.fleet.clock import Time
 from jaxprob.fleet.data import FleetData
 from jaxprob.fleet.loading import load_parts
+from jaxprob.fleet.loading.sensors import Known, Parts
 from jaxprob.fleet.model import FleetModel, study
 from jaxprob.fleet.operation import monitor
 from jaxprob.fleet.operation.exploration import randomised
 from jaxprob.fleet.operation.logbook import Logbook, open_log
-from jaxprob.fleet.operation.resume import advance
+from jaxprob.fleet.operation.resume import Checkpoint, advance
 from jaxprob.fleet.planning import Planner
+from jaxprob.fleet.processes import Processes
 from jaxprob.fleet.review import Review
-from jaxprob.tables import InputError
+from jaxprob.tables import AmbiguousError, InputError
 
 
 def update(
@@ -38,18 +40,12 @@ def update(
         seed: For fits, and for the draws that `crew.explore` asks for.
     """
     with open_log(log) as book:
-        start, (version, model) = book.checkpoint(), book.working_model()
-        data, parts = load_parts(folder, config, start.settled if start else None)
+        resumed = _resume(book, folder, config, as_of)
+        start, data, parts = resumed or (None, *load_parts(folder, config, Processes()))
         now = _moment(book, data, as_of)
-        since_fit = now - (book.value("SELECT max(until) FROM models") or 0)
-        every = data.config.model.refit_every or 4 * data.config.horizon
-        due = model is None or since_fit >= every or not model.suits(data.config)
-        if start and (due or not start.holds(data, parts, version, now)):
-            start, (data, parts) = None, load_parts(folder, config)
-        data = start.restore(data) if start else data
-        if due:
-            _refit(book, data, now, model, seed)
-            version, model = book.working_model()
+        if _refit_is_due(book, data, now):
+            _refit(book, data, now, seed)
+        version, model = book.working_model()
         assert model is not None
         reached = advance(model, version, data, parts, now, start)
         plan = randomised(Planner(model, data).plan(reached.now), data, now, seed)
@@ -61,6 +57,32 @@ def update(
             monitor.sensor_drift(model, reached.now.health, data.config),
         )
     return Review(data, model, plan, reached.recent, checks)
+
+
+def _resume(
+    book: Logbook, folder: PathLike, config: PathLike | None, as_of: Time | None
+) -> tuple[Checkpoint, FleetData, Parts] | None:
+    """The checkpoint with the rows since, unless the whole history is needed."""
+    if not (start := book.checkpoint()):
+        return None
+    try:
+        data, parts = load_parts(folder, config, Processes(), Known(start.time, start.settled))
+    except AmbiguousError:
+        return None  # The rows that were passed over may settle it.
+    if not data.sensors and data.config.sensors.names:
+        return None
+    now = _moment(book, data, as_of)
+    if _refit_is_due(book, data, now) or not start.holds(data, parts, book.working_model()[0], now):
+        return None
+    return start, start.restore(data), parts
+
+
+def _refit_is_due(book: Logbook, data: FleetData, now: float) -> bool:
+    config, (_, model) = data.config, book.working_model()
+    if model is None or not model.suits(config):
+        return True
+    since_fit: float = now - book.value("SELECT max(until) FROM models")
+    return since_fit >= (config.model.refit_every or 4 * config.horizon)
 
 
 def _moment(book: Logbook, data: FleetData, as_of: Time | None) -> float:
@@ -75,10 +97,8 @@ def _moment(book: Logbook, data: FleetData, as_of: Time | None) -> float:
     return now
 
 
-def _refit(
-    book: Logbook, data: FleetData, now: float, working: FleetModel | None, seed: int
-) -> None:
-    model = study(data, now, seed).model
+def _refit(book: Logbook, data: FleetData, now: float, seed: int) -> None:
+    (_, working), model = book.working_model(), study(data, now, seed).model
     problems = list(model.problems)
     if working is None or not working.suits(data.config):
         model.require_usable(data.config)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob.fleet.cleaning import Tally
+from jaxprob.fleet.cleaning import trimmed_mean
 from jaxprob.fleet.data import FleetData
 from jaxprob.fleet.health import HealthModel, HealthState
 from jaxprob.fleet.model import FleetModel
@@ -87,6 +87,8 @@ def is_sunday(day: Day) -> Array:
 
 def daily_means(health: HealthModel, day: Day) -> Array:
     """A day's hourly readings, cleaned and averaged as `fleet.fit` does it."""
-    rules, (hours, pumps, sensors) = jax.device_put(health.row_rules), day.readings.shape
-    rows = rules.apply(day.readings.reshape(-1, sensors) - rules.origin)
-    return Tally.empty(pumps, sensors).add(rows, jnp.tile(jnp.arange(pumps), hours)).mean()
+    rules = jax.device_put(health.row_rules)
+    rows = rules.apply(day.readings - rules.origin)
+    parts = (reduce(rows, axis=0) for reduce in (jnp.nansum, jnp.nanmin, jnp.nanmax))
+    means: Array = trimmed_mean((~jnp.isnan(rows)).sum(0), *parts)
+    return means
