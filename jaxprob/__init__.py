@@ -1,8 +1,32 @@
 """Honest uncertainty in JAX. Submodules load on first use."""
 
-from importlib import import_module
-from types import ModuleType
+from typing import TYPE_CHECKING
 
+from jaxprob._lazy import lazy
+
+if TYPE_CHECKING:  # For editors, which complete only what they can see.
+    from jaxprob import (
+        bayesopt,
+        bootstrap,
+        calibration,
+        conformal,
+        decision,
+        deep,
+        devices,
+        evaluation,
+        fleet,
+        gp,
+        inference,
+        likelihood,
+        models,
+        plots,
+        report,
+        statespace,
+        storage,
+        tables,
+    )
+
+__version__ = "0.1.0"
 __all__ = [
     "bayesopt",
     "bootstrap",
@@ -23,12 +47,7 @@ __all__ = [
     "storage",
     "tables",
 ]
-
-
-def __getattr__(name: str) -> ModuleType:
-    if name not in __all__:
-        raise AttributeError(f"module 'jaxprob' has no attribute {name!r}")
-    return import_module(f"jaxprob.{name}")
+__getattr__ = lazy(__name__, __all__)
 
 
 def __dir__() -> list[str]:

@@ -1,6 +1,7 @@
 """The base of every result: an immutable pytree that prints briefly and can be saved."""
 
 import dataclasses
+import textwrap
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
@@ -8,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprob._arrays import is_traced
+
+_WIDTH, _MOST_VALUES = 100, 8
 
 
 def static(*, default: Any = dataclasses.MISSING) -> Any:
@@ -41,17 +44,51 @@ class Record:
         return type(self)(**vars(self) | changes)
 
     def __repr__(self) -> str:
-        fields = (f"{name}={_brief(value)}" for name, value in vars(self).items())
-        return f"{type(self).__name__}({', '.join(fields)})"
+        fields = [f"{name}={_brief(x)}" for name, x in vars(self).items() if x is not None]
+        line = f"{type(self).__name__}({', '.join(fields)})"
+        if len(line) <= _WIDTH and "\n" not in line:
+            return line
+        return f"{type(self).__name__}(\n{textwrap.indent(',\n'.join(fields), '    ')},\n)"
 
 
 def _brief(value: Any) -> str:
     if isinstance(value, jax.Array | np.ndarray | np.generic | float):
-        is_key = isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
-        if np.size(value) > 6 or is_key or is_traced(value):
-            return f"<array {np.shape(value)}>"
-        digits: Any = {"float_kind": "{:.4g}".format}
-        return " ".join(np.array2string(np.asarray(value), formatter=digits).split())
-    if isinstance(value, dict | list | tuple) and len(repr(value)) > 60:
-        return f"<{type(value).__name__} of {len(value)}>"
+        return _brief_array(value)
+    if isinstance(value, dict | list | tuple) and value:
+        if isinstance(value, dict):
+            text = "{" + ", ".join(f"{key!r}: {_brief(x)}" for key, x in value.items()) + "}"
+        else:
+            text = f"[{', '.join(map(_brief, value))}]"
+        return text if len(text) <= _WIDTH else f"<{type(value).__name__} of {len(value)}>"
     return repr(value)
+
+
+def _brief_array(value: Any) -> str:
+    """A few values in full; of more, the shape and the range."""
+    unreadable = isinstance(value, jax.Array) and (
+        is_traced(value)
+        or jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+        or not value.is_fully_addressable
+    )
+    if unreadable:
+        return f"<array {value.shape}>"
+    array = np.asarray(value)
+    if array.size <= _MOST_VALUES:
+        digits: Any = {"float_kind": _number, "int_kind": str, "bool": str}
+        return " ".join(np.array2string(array, separator=", ", formatter=digits).split())
+    if array.dtype == bool:
+        return f"<array {array.shape}, {array.sum():,} true>"
+    if array.dtype.kind not in "fiu":
+        return f"<array {array.shape}>"
+    low, high, gaps = (
+        np.fmin.reduce(array, None),
+        np.fmax.reduce(array, None),
+        np.isnan(array).sum(),
+    )
+    return (
+        f"<array {array.shape}, {_number(low)} to {_number(high)}{f', {gaps:,} NaN' * bool(gaps)}>"
+    )
+
+
+def _number(value: float) -> str:
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"

@@ -37,10 +37,10 @@ def evaluate(
 
     from jaxprob._files import atomic_write
     from jaxprob.evaluation import Columns, compare, read_predictions
-    from jaxprob.report.evaluation import page, summary
+    from jaxprob.report.evaluation import evaluation_page
 
     columns = Columns(label, prob or (), logit or (), positive, weight, id_column, decimal)
     comparison = compare(read_predictions(files, columns), level=level, num_bins=bins, seed=seed)
     with atomic_write(out) as file:
-        file.write(page(comparison).encode())
-    echo(f"{summary(comparison)}\n\nWrote {out}")
+        file.write(evaluation_page(comparison).encode())
+    echo(f"{comparison}\n\nWrote {out}")

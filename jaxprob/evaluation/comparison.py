@@ -10,12 +10,13 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxprob import bootstrap, calibration
+from jaxprob._arrays import as_array, as_floats
 from jaxprob._progress import progress
 from jaxprob.calibration._repair import FLOOR
+from jaxprob.evaluation.findings import MIN_ROWS_TO_REPAIR, summary
 from jaxprob.evaluation.predictions import Predictions
 
 SCORES = ("log loss", "Brier score", "accuracy")
-MIN_ROWS_TO_REPAIR = 100
 _RARE = 0.05
 _RARE_EDGES = (0, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1)
 
@@ -90,6 +91,9 @@ class Comparison:
     rare: bool
     level: float
 
+    def __repr__(self) -> str:
+        return summary(self)
+
 
 def compare(
     models: Sequence[Predictions],
@@ -139,6 +143,7 @@ def _comparable(models: Sequence[Predictions]) -> list[Predictions]:
         raise ValueError(f"need one or more models, each with its own name; got {names}")
     if len({model.top_only for model in models}) > 1:
         raise ValueError("confidences in a top label cannot be compared with full probabilities")
+    models = list(map(_as_arrays, models))
     if any(model.probs.ndim == 2 for model in models):
         models = [
             replace(m, probs=np.stack([1 - m.probs, m.probs], axis=1)) if m.probs.ndim == 1 else m
@@ -147,7 +152,22 @@ def _comparable(models: Sequence[Predictions]) -> list[Predictions]:
     if len({model.probs.shape for model in models}) > 1:
         shapes = ", ".join(f"{model.name} {model.probs.shape}" for model in models)
         raise ValueError(f"models must have the same rows and classes; got {shapes}")
+    first = models[0]
+    if not first.top_only and (
+        others := [m.name for m in models if not np.array_equal(m.labels, first.labels)]
+    ):
+        raise ValueError(f"the labels of {others} differ from those of {first.name!r}")
     return list(models)
+
+
+def _as_arrays(model: Predictions) -> Predictions:
+    weights = model.weights
+    return replace(
+        model,
+        probs=np.asarray(as_floats(model.probs, "probs", ndim=(1, 2))),
+        labels=np.asarray(as_array(model.labels, "labels", ndim=1)),
+        weights=None if weights is None else np.asarray(as_floats(weights, "weights", ndim=1)),
+    )
 
 
 def _row_scores(model: Predictions) -> NDArray[Any]:

@@ -13,7 +13,7 @@ from scipy.special import expit, softmax
 
 from jaxprob import tables
 from jaxprob._files import PathLike
-from jaxprob.calibration._forecasts import valid_rows
+from jaxprob._probabilities import valid_rows
 from jaxprob.evaluation._files import read_table
 from jaxprob.tables import InputError, Table
 
@@ -49,7 +49,7 @@ class Columns:
 
 @dataclass(frozen=True)
 class Predictions:
-    """One model's forecasts.
+    """One model's forecasts, as arrays, lists or columns.
 
     Attributes:
         name: For display.
@@ -60,9 +60,9 @@ class Predictions:
     """
 
     name: str
-    probs: NDArray[np.float64]
-    labels: NDArray[Any]
-    weights: NDArray[np.float64] | None = None
+    probs: Any
+    labels: Any
+    weights: Any = None
     top_only: bool = False
 
 

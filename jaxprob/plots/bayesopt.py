@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxprob.bayesopt import Categorical, Integer, Optimizer, Pool, Result
 from jaxprob.bayesopt._parameters import Parameter, identity
-from jaxprob.plots._style import BLUE, GREY, ORANGE, RED, styled
+from jaxprob.plots._style import BLUE, GREY, ORANGE, RED, legend_above, styled
 
 
 def convergence(result: Result, *, ax: Axes | None = None) -> Axes:
@@ -32,8 +32,7 @@ def convergence(result: Result, *, ax: Axes | None = None) -> Axes:
         ax.set_yscale("log")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="Trial", ylabel="Objective")
-    ax.legend(frameon=False)
-    return ax
+    return legend_above(ax)
 
 
 def surrogate(result: Result, x: str, y: str | None = None, *, ax: Axes | None = None) -> Axes:
@@ -82,8 +81,7 @@ def surrogate(result: Result, x: str, y: str | None = None, *, ax: Axes | None =
     ax.plot(*star, "*", ms=12, color=RED, mec="white", mew=0.5, label="best", clip_on=False)
     for letter, name in zip("xy", names, strict=False):
         _label(ax, letter, name, parameters[name])
-    ax.legend(frameon=y is not None)
-    return ax
+    return legend_above(ax)
 
 
 def _grid(parameter: Parameter, size: int) -> list[Any]:

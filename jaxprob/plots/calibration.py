@@ -6,7 +6,7 @@ from matplotlib.ticker import EngFormatter
 from matplotlib.typing import ColorType
 
 from jaxprob.calibration import ReliabilityCurve
-from jaxprob.plots._style import GREY, styled
+from jaxprob.plots._style import GREY, legend_above, legend_entry, styled
 
 _DIAGONAL = "perfect calibration"
 _BAR_HEIGHT = 0.1
@@ -32,10 +32,7 @@ def reliability_diagram(
             `[0, 1e-3, 1e-2, 0.1, 1]`. A bin with no events is then a triangle on the lower edge.
         counts: Show the rows in each bin as bars along the bottom, for the first curve drawn.
     """
-    if ax is None:
-        ax = styled(None)
-        ax.figure.figure.set_size_inches(4.6, 4.6)
-    ax = styled(ax)
+    ax = styled(ax, (4.6, 4.8))
     first = not any(line.get_gid() == _DIAGONAL for line in ax.lines)
     filled = np.asarray(curve.counts) > 0
     points = np.array([curve.mean_probs, curve.frequencies, curve.low, curve.high])[:, filled]
@@ -45,6 +42,8 @@ def reliability_diagram(
         shown = points[[0, 1, 3]]
         start, end = shown[shown > 0].min() / 4, min(shown.max() * 2, 1.2)
         ax.set(xscale="log", yscale="log")
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     if not first:
         start, end = min(start, ax.get_xlim()[0]), max(end, ax.get_xlim()[1])
     ax.set(xlim=(start, end), ylim=(start, end))
@@ -58,18 +57,15 @@ def reliability_diagram(
     on_scale = (points[:2] > start).all(axis=0)
     x, y, low, high = points.clip(min=1e-30)
     summary = f"ECE {curve.ece:.2g} (by chance {curve.noise_floor:.2g})"
-    # A dollar sign would start mathtext, and the legend drops labels that begin with "_".
-    name = "\N{ZERO WIDTH SPACE}" + label.replace("$", r"\$") + ": " if label else ""
     (line,) = ax.plot(x[on_scale], y[on_scale], "o-", markersize=4.5, linewidth=1.2, zorder=3)
-    line.set_label(name + summary)
+    line.set_label(legend_entry(label, summary))
     colour = line.get_color()
     ax.vlines(x, low, high, color=colour, linewidth=2.5, alpha=0.35, zorder=2)
     below = x[~on_scale].clip(min=start)
     ax.plot(below, 0 * below, "v", color=colour, transform=ax.get_xaxis_transform(), clip_on=False)
     if counts and first:
         _draw_counts(ax, curve, colour)
-    ax.legend(loc="upper left", fontsize="small", frameon=True, edgecolor="none")
-    return ax
+    return legend_above(ax, columns=1)
 
 
 def _draw_counts(ax: Axes, curve: ReliabilityCurve, colour: ColorType) -> None:

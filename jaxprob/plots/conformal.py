@@ -3,9 +3,10 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxprob._arrays import ArrayLike, as_floats, same_shape
+from jaxprob._arrays import ArrayLike, as_floats, require_finite, same_shape
 from jaxprob.conformal import Coverage, StreamStep, coverage_band
-from jaxprob.plots._style import BLUE, GREY, RED, styled
+from jaxprob.plots._bins import even_bins
+from jaxprob.plots._style import BLUE, GREY, RED, legend_above, legend_entry, styled
 
 
 def intervals(
@@ -42,9 +43,8 @@ def intervals(
             at[hit], y[hit], s=6, color=GREY, linewidth=0, label=f"covered ({hit.mean():.1%})"
         )
         ax.scatter(at[~hit], y[~hit], s=14, color=RED, marker="x", linewidth=0.8, label="missed")
-    ax.set(ylim=limits, xlabel="x", ylabel="target")
-    ax.legend(frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
-    return ax
+    ax.set(ylim=limits, xlabel="x", ylabel="Target")
+    return legend_above(ax)
 
 
 def coverage(
@@ -52,7 +52,7 @@ def coverage(
     alpha: float = 0.1,
     *,
     num_calibration: int | None = None,
-    xlabel: str = "group",
+    xlabel: str = "Group",
     ax: Axes | None = None,
 ) -> Axes:
     """Draw a coverage, or one for each group, with its interval, against the target.
@@ -83,8 +83,23 @@ def coverage(
     shown = places[:: max(1, len(places) // 10)]
     labels = [f"{names[seen[place]]}\nn={count[place]}" for place in shown]
     ax.set_xticks(shown, labels, parse_math=False, fontsize="small")
-    ax.set(xlim=(-0.6, len(places) - 0.4), xlabel=xlabel, ylabel="coverage")
-    ax.legend(frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
+    ax.set(xlim=(-0.6, len(places) - 0.4), xlabel=xlabel, ylabel="Coverage")
+    return legend_above(ax)
+
+
+def coverage_histogram(
+    rates: ArrayLike, alpha: float = 0.1, *, label: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw the `(replicates,)` coverages of an experiment. Call again to add another method."""
+    values = np.asarray(as_floats(rates, "rates", ndim=1))
+    require_finite(values, "rates")
+    ax = styled(ax)
+    if not ax.has_data():
+        ax.axvline(1 - alpha, color=GREY, linestyle="--", linewidth=1, label="target")
+    summary = legend_entry(label, f"mean {values.mean():.3f}")
+    ax.hist(values, even_bins(values), density=True, alpha=0.55, label=summary)
+    ax.set(xlabel="Coverage", ylabel="Density")
+    ax.legend(frameon=False, fontsize="small", loc="upper left")
     return ax
 
 
@@ -95,7 +110,7 @@ def set_sizes(by_size: Coverage, *, ax: Axes | None = None) -> Axes:
     colours = [RED] + [BLUE] * (len(counts) - 1)
     ax.bar(np.arange(len(counts)), counts / counts.sum(), color=colours)
     ax.locator_params(axis="x", integer=True)
-    ax.set(xlabel="labels in the set", ylabel="share of sets")
+    ax.set(xlabel="Labels in the set", ylabel="Share of sets")
     return ax
 
 
@@ -119,9 +134,11 @@ def rolling_coverage(
         raise ValueError(f"window must be from 1 to the {len(times)} observed steps; got {window}")
     totals = np.concatenate([[0], np.cumsum(hits[times])])
     ax = styled(ax)
-    ax.plot(times[window - 1 :], (totals[window:] - totals[:-window]) / window, label=label)
+    ax.plot(
+        times[window - 1 :],
+        (totals[window:] - totals[:-window]) / window,
+        label=legend_entry(label),
+    )
     ax.axhline(1 - alpha, color=GREY, linestyle="--", linewidth=1)
-    ax.set(xlabel="step", ylabel=f"coverage over {window} steps")
-    if label is not None:
-        ax.legend(frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
-    return ax
+    ax.set(xlabel="Step", ylabel=f"Coverage over {window} steps")
+    return legend_above(ax) if label else ax

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy.stats import binom, norm
+from scipy.stats import binom
 
-from jaxprob._arrays import ArrayLike, as_floats
+from jaxprob._arrays import ArrayLike
 from jaxprob.deep import (
     ClassReport,
     ConfidenceReport,
@@ -16,36 +16,25 @@ from jaxprob.deep import (
     RegressionReport,
     RiskCoverage,
 )
-from jaxprob.plots._style import BLUE, GREY, ORANGE, styled
+from jaxprob.plots._bands import draw_bands
+from jaxprob.plots._style import GREY, legend_entry, styled
 from jaxprob.plots.calibration import reliability_diagram
 
 
 def uncertainty_bands(
-    x: ArrayLike, prediction: RegressionPrediction, *, ax: Axes | None = None, level: float = 0.9
+    x: ArrayLike,
+    prediction: RegressionPrediction,
+    *,
+    data: tuple[ArrayLike, ArrayLike] | None = None,
+    level: float = 0.9,
+    ax: Axes | None = None,
 ) -> Axes:
-    """Draw the mean against one input, in a band for the function and one for a new observation."""
-    position = np.ravel(as_floats(x, "x"))
-    if position.shape != prediction.mean.shape:
-        raise ValueError(f"x must have one value for each of {len(prediction.mean)} rows")
-    order = np.argsort(position)
-    parts = position, prediction.mean, prediction.epistemic, *prediction.interval(level)
-    position, mean, epistemic, low, high = (np.asarray(part)[order] for part in parts)
-    reach, share = norm.ppf((1 + level) / 2) * np.sqrt(epistemic), f"{level * 100:g}%"
-    ax = styled(ax)
-    ax.plot(position, mean, color=BLUE, label="mean")
-    ax.fill_between(
-        position, low, high, color=ORANGE, alpha=0.25, lw=0, label=f"new observation, {share}"
-    )
-    ax.fill_between(
-        position,
-        mean - reach,
-        mean + reach,
-        color=BLUE,
-        alpha=0.3,
-        lw=0,
-        label=f"epistemic part, {share}",
-    )
-    return _finish(ax, "Input", "Target", "best")
+    """Draw the mean against one input, in a band for the function and one for a new observation.
+
+    `data` is the inputs and targets to show as dots.
+    """
+    outer = prediction.interval(level)
+    return draw_bands(ax, x, prediction.mean, prediction.epistemic, outer, data, level)
 
 
 def calibration_curve(
@@ -67,7 +56,7 @@ def calibration_curve(
         ax.fill_between(
             levels, *band, color=GREY, alpha=0.2, lw=0, label="calibrated, 95% of the time"
         )
-    summary = _named(label, f"mean gap {report.calibration_error:.3f}")
+    summary = legend_entry(label, f"mean gap {report.calibration_error:.3f}")
     ax.plot(report.levels, report.coverage, "o-", markersize=3.5, label=summary)
     return _finish(ax, "Level of the interval", "Share of targets inside", "upper left")
 
@@ -82,7 +71,7 @@ def roc_curve(detection: Detection, *, ax: Axes | None = None, label: str | None
         f"AUROC {detection.auroc:.3f}, {false_rate:.0%} flagged at {detection.recall:.0%} recall"
     )
     (line,) = ax.plot(
-        detection.false_positive_rates, detection.recalls, label=_named(label, summary)
+        detection.false_positive_rates, detection.recalls, label=legend_entry(label, summary)
     )
     ax.plot(false_rate, detection.recall, "o", color=line.get_color(), markersize=5)
     return _finish(
@@ -99,7 +88,9 @@ def risk_coverage_curve(
 ) -> Axes:
     """Draw risk against the share of rows answered, the best possible, and a deferral rule."""
     ax = styled(ax)
-    (line,) = ax.plot(curve.coverage, curve.risk, label=_named(label, f"area {curve.area:.3g}"))
+    (line,) = ax.plot(
+        curve.coverage, curve.risk, label=legend_entry(label, f"area {curve.area:.3g}")
+    )
     colour, first = line.get_color(), len(ax.lines) == 1
     ax.plot(
         curve.coverage, curve.best_risk, ":", color=colour, label="perfect order" if first else None
@@ -111,11 +102,6 @@ def risk_coverage_curve(
         )
         ax.plot(deferral.coverage, deferral.error, "o", color=colour, label=summary)
     return _finish(ax, "Share of rows answered", "Mean loss on those rows", "upper left")
-
-
-def _named(label: str | None, summary: str) -> str:
-    # A dollar sign would start mathtext, and the legend drops labels that begin with "_".
-    return "\N{ZERO WIDTH SPACE}" + label.replace("$", r"\$") + ": " + summary if label else summary
 
 
 def _finish(ax: Axes, xlabel: str, ylabel: str, corner: Any) -> Axes:

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from jaxprob._arrays import Floats
 from jaxprob.fleet import Review
 from jaxprob.fleet.checks import Replays, gaps
-from jaxprob.plots._style import BLUE, GREEN, GREY, RED, styled
+from jaxprob.plots._style import BLUE, GREEN, GREY, RED, legend_above, styled
 
 
 def history(review: Review, asset: str, *, ax: Axes | None = None) -> Axes:
@@ -28,16 +28,7 @@ def history(review: Review, asset: str, *, ax: Axes | None = None) -> Axes:
         if when.any():
             ax.vlines(times[when], 0, 1, colour, label=name, transform=ax.get_xaxis_transform())
     ax.set_ylabel("Damage index (noise is 1)")
-    ax.legend(
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        ncols=5,
-        frameon=False,
-        fontsize=7.5,
-        columnspacing=0.9,
-        handlelength=1.2,
-    )
-    return ax
+    return legend_above(ax)
 
 
 def cost_curve(review: Review, *, ax: Axes | None = None) -> Axes:
@@ -48,11 +39,12 @@ def cost_curve(review: Review, *, ax: Axes | None = None) -> Axes:
     cost = -np.cumsum([0, *savings])
     ax.axhline(0, color=GREY, linewidth=0.8)
     ax.plot(cost, "o-", markersize=3.5)
-    ax.plot(chosen, cost[chosen], "o", color=RED, markersize=8, label="this plan")
+    ax.plot(chosen, cost[chosen], "o", color=RED, markersize=8)
+    where, side = (chosen, cost[chosen]), "center" if chosen else "left"
+    ax.annotate("this plan", where, (0, 14), textcoords="offset points", color=RED, ha=side)
     ax.set(xlabel="Assets serviced now, most worthwhile first", ylabel="Change in expected cost")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
-    ax.legend(frameon=False, loc="upper center")
     return ax
 
 
@@ -67,9 +59,9 @@ def failure_counts(review: Review, replays: Replays, *, ax: Axes | None = None) 
     ax.fill_between(times, low, high, alpha=0.2, linewidth=0, label="model, 90% range")
     ax.plot(times, seen, "o-", color="black", markersize=3, linewidth=1, label="observed")
     span = review.data.config.clock.say_length(width * review.data.config.period)
-    ax.set(ylabel=f"Failures in each {span}", ylim=(0, 1.25 * max(high.max(), seen.max(), 1)))
-    ax.legend(frameon=False, ncols=2, loc="upper left")
-    return ax
+    ax.set(ylabel=f"Failures in each {span}", ylim=(0, 1.1 * max(high.max(), seen.max(), 1)))
+    ax.yaxis.set_major_locator(MaxNLocator(integer=True))
+    return legend_above(ax)
 
 
 def failure_gaps(review: Review, replays: Replays, *, ax: Axes | None = None) -> Axes:
@@ -89,8 +81,7 @@ def failure_gaps(review: Review, replays: Replays, *, ax: Axes | None = None) ->
     ax.set(
         xlabel=f"{unit} from one failure in the fleet to the next", ylabel="Share that are longer"
     )
-    ax.legend(frameon=False)
-    return ax
+    return legend_above(ax)
 
 
 def _time_axis(ax: Axes, review: Review, times: Floats) -> Floats:

@@ -1,17 +1,19 @@
-"""Self-contained HTML reports."""
+"""Self-contained HTML reports. Each loads on first use, so none waits for another's imports."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from jaxprob._lazy import lazy
 
 if TYPE_CHECKING:
     from jaxprob.report.comparison import compare_models
+    from jaxprob.report.evaluation import evaluation_page
+    from jaxprob.report.fleet import fleet_page
 
-__all__ = ["compare_models"]
+__all__ = ["compare_models", "evaluation_page", "fleet_page"]
+__getattr__ = lazy(
+    __name__, compare_models="comparison", evaluation_page="evaluation", fleet_page="fleet"
+)
 
 
-def __getattr__(name: str) -> Any:
-    # Loaded on first use, so that the other reports do not wait for the samplers' imports.
-    if name not in __all__:
-        raise AttributeError(f"module 'jaxprob.report' has no attribute {name!r}")
-    from jaxprob.report.comparison import compare_models
-
-    return compare_models
+def __dir__() -> list[str]:
+    return __all__

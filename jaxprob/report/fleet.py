@@ -28,7 +28,7 @@ def fleet_page(review: Review) -> str:
     if backtest and backtest.outcomes.height:
         p_fail, failed, weight = backtest.outcomes["p_fail", "failed", "weight"]
         curve = calibration.reliability_curve(p_fail, failed, bins=RISK_BINS, weights=weight)
-        pictures["reliability"] = picture(partial(reliability_diagram, curve, log=True), (5.2, 4.2))
+        pictures["reliability"] = picture(partial(reliability_diagram, curve, log=True), (5.2, 4.4))
     return render(
         "fleet.html",
         as_of=config.clock.say(review.recent.ends[-1]),

@@ -55,3 +55,13 @@ def test_unlike_models_are_refused():
     full, top = Predictions("a", ODDS, LABELS), Predictions("b", ODDS, LABELS, top_only=True)
     with pytest.raises(ValueError, match="top label"):
         compare([full, top])
+    with pytest.raises(ValueError, match=r"labels of \['b'\] differ"):
+        compare([full, Predictions("b", ODDS, LABELS[::-1])])
+
+
+def test_lists_and_columns_are_compared_and_print_their_verdict():
+    models = [
+        Predictions("honest", pl.Series(expit(ODDS)), LABELS.tolist()),
+        Predictions("sharp", expit(2 * ODDS).tolist(), pl.Series(LABELS)),
+    ]
+    assert "honest has the best log loss, by more than chance." in repr(compare(models))
