@@ -15,6 +15,10 @@ def samples(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+def languages(page):
+    return re.findall(r"^```(.*)", page.read_text(), re.MULTILINE)[::2]
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if samples(p, "python")], ids=lambda p: p.name)
 def test_python_samples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -22,9 +26,17 @@ def test_python_samples_run(page, tmp_path, monkeypatch):
     plt.close("all")
 
 
+def test_no_sample_escapes_being_run():
+    fences = {(page.name, fence) for page in PAGES for fence in languages(page)}
+    assert [f for f in fences if f[1] not in ("python", "sh", "toml", "sql", "text")] == []
+
+
 def test_links_lead_somewhere():
+    pages = [*PAGES, *ROOT.glob("notebooks/*.py"), *ROOT.glob("models/*/README.md")]
     links = [
-        (p, link) for p in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", p.read_text())
+        (p, link)
+        for p in pages
+        for link in re.findall(r"\]\((?!http)([^)#\s]+)[)#]", p.read_text())
     ]
     assert [link for page, link in links if not (page.parent / link).exists()] == []
 
