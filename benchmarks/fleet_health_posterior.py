@@ -25,7 +25,7 @@ def main():
     for method in ("em", "svi", "nuts"):
         start = time.perf_counter()
         health, timeline, problems = fit_health(using(method), data.moment(None), seed=0)
-        trace = traces[method] = health.trace(timeline)
+        trace = traces[method] = health.trace(timeline)[1]
         rows.append(
             {
                 "fit": method,

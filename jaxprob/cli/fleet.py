@@ -1,5 +1,7 @@
 """`jaxprob demo` and the `jaxprob fleet` commands."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +12,7 @@ import jaxprob
 from jaxprob._files import write_together
 
 if TYPE_CHECKING:
-    from jaxprob.fleet import FleetData, Review
+    from jaxprob.fleet import FleetData, Processes, Review
 
 app = typer.Typer(
     help="Decide what to service, from a fleet's sensors and log.", no_args_is_help=True
@@ -21,6 +23,11 @@ Config = Annotated[Path | None, Option(metavar="FILE", help="A fleet.toml kept e
 AsOf = Annotated[str | None, Option(metavar="TIME", help="Use only earlier rows.")]
 Seed = Annotated[int, Option(metavar="N", min=0, max=2**31 - 1, help="Same seed, same result.")]
 OutFolder = Annotated[Path, Option(metavar="DIR", file_okay=False, help="The folder to write to.")]
+Coordinator = Annotated[
+    str | None, Option(metavar="ADDRESS:PORT", help="Of process 0, to share the work with others.")
+]
+Count = Annotated[int, Option(metavar="N", help="How many processes share the work.")]
+Index = Annotated[int, Option(metavar="I", help="Which this one is. Only process 0 writes.")]
 
 
 def demo(out: OutFolder = Path("demo"), seed: Seed = 0) -> None:
@@ -60,9 +67,18 @@ def check(folder: Folder, config: Config = None) -> None:
 
 
 @app.command()
-def run(folder: Folder, out: OutFolder, config: Config = None, seed: Seed = 0) -> None:
+def run(
+    folder: Folder,
+    out: OutFolder,
+    config: Config = None,
+    seed: Seed = 0,
+    coordinator: Coordinator = None,
+    processes: Count = 1,
+    process: Index = 0,
+) -> None:
     """Fit, check, backtest and plan: writes plan.csv, report.html and model.npz."""
-    review = jaxprob.fleet.run(_load(folder, config), seed=seed)
+    with _shared(folder, config, coordinator, processes, process) as data:
+        review = jaxprob.fleet.run(data, seed=seed)
     _publish(review, out)
     review.model.save(out)
 
@@ -74,10 +90,13 @@ def fit(
     until: AsOf = None,
     config: Config = None,
     seed: Seed = 0,
+    coordinator: Coordinator = None,
+    processes: Count = 1,
+    process: Index = 0,
 ) -> None:
     """Learn a model and save it. A fit that does not converge is an error."""
-    data = _load(folder, config)
-    model = jaxprob.fleet.fit(data, until, seed)
+    with _shared(folder, config, coordinator, processes, process) as data:
+        model = jaxprob.fleet.fit(data, until, seed)
     model.require_usable(data.config)
     model.save(out)
     typer.echo(f"{model}\nWrote {out}")
@@ -108,10 +127,14 @@ def backtest(
     model: Annotated[Path | None, Option(metavar="FILE", help="Use this, and never refit.")] = None,
     config: Config = None,
     seed: Seed = 0,
+    coordinator: Coordinator = None,
+    processes: Count = 1,
+    process: Index = 0,
 ) -> None:
     """Forecast each step of the past from earlier rows only: writes forecasts.csv."""
-    fixed = jaxprob.fleet.load_model(model) if model else None
-    result = jaxprob.fleet.backtest(_load(folder, config), start, step=step, model=fixed, seed=seed)
+    with _shared(folder, config, coordinator, processes, process) as data:
+        fixed = jaxprob.fleet.load_model(model) if model else None
+        result = jaxprob.fleet.backtest(data, start, step=step, model=fixed, seed=seed)
     write_together({out / "forecasts.csv": jaxprob.tables.csv_bytes(result.forecasts)})
     typer.echo(f"{result}\nWrote {out / 'forecasts.csv'}")
 
@@ -150,10 +173,21 @@ def tune(
     typer.echo(jaxprob.fleet.tune(fitted, data, budget=budget, seed=seed))
 
 
-def _load(folder: Path, config: Path | None) -> "FleetData":
-    data: FleetData = jaxprob.fleet.load(folder, config=config)
+@contextmanager
+def _shared(
+    folder: Path, config: Path | None, coordinator: str | None, processes: int, process: int
+) -> Iterator["FleetData"]:
+    """The fleet, shared with any other processes. Only the first goes on after the block."""
+    with jaxprob.fleet.connect(coordinator, processes, process) as joined:
+        yield _load(folder, config, joined)
+    if joined.index:
+        raise typer.Exit
+
+
+def _load(folder: Path, config: Path | None, processes: "Processes | None" = None) -> "FleetData":
+    data: FleetData = jaxprob.fleet.load(folder, config=config, processes=processes)
     for note in data.notes:
-        if note.startswith("Suspect"):
+        if note.startswith("Suspect") and not data.sensors.processes.index:
             typer.echo(note, err=True)
     return data
 

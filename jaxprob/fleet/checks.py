@@ -1,13 +1,11 @@
 """Can the model be believed? Each check ends in a verdict in words."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
-import numpyro
 import polars as pl
 
-from jaxprob import models
 from jaxprob._arrays import Floats
 from jaxprob.fleet import risk, scoring
 from jaxprob.fleet.config import Config
@@ -39,9 +37,7 @@ def _passed_if(ok: bool | np.bool_) -> Verdict:
 
 def convergence(study: Study) -> Check:
     """R-hat, effective sample size and divergences, or Pareto k for SVI."""
-    from jaxprob import inference
-
-    found = inference.diagnose(study.posterior)
+    found = study.posterior.diagnosis
     if found.rhat is None:
         figures = f"Fitted by variational inference; Pareto k is {found.pareto_k:.2f}."
     else:
@@ -75,16 +71,20 @@ def warning(study: Study) -> Check:
 
 def prior_predictive(study: Study, config: Config) -> Check:
     """Whether the priors allow a failure rate like the one seen."""
+    import numpyro
+
+    from jaxprob import models
+
     args, options = study.rows.inputs(config, risk.FACTORS)
 
-    def expected_failures(key: jax.Array) -> jax.Array:
+    def expected_failures(args: Any, key: jax.Array) -> jax.Array:
         seeded = numpyro.handlers.seed(models.flexible_hazard, key)
-        sites = numpyro.handlers.trace(seeded).get_trace(*args, study.rows.failures, **options)
+        sites = numpyro.handlers.trace(seeded).get_trace(*args, **options)
         total: jax.Array = sites["events"]["fn"].mean.sum()
         return total
 
     keys = jax.random.split(jax.random.key(0, impl="rbg"), 500)  # Far quicker to compile.
-    totals = jax.jit(jax.vmap(expected_failures))(keys)
+    totals = jax.jit(jax.vmap(expected_failures, (None, 0)))((*args, study.rows.failures), keys)
     counts = np.random.default_rng(0).poisson(np.minimum(np.asarray(totals), 1e12))
     low, high = np.quantile(counts, [0.025, 0.975])
     horizons = study.timeline.lives().watched.sum() * config.period / config.horizon / 1000
@@ -98,6 +98,8 @@ def prior_predictive(study: Study, config: Config) -> Check:
 
 def replay(study: Study, data: FleetData) -> Replays:
     """Draw failures from each posterior draw's hazards, along the histories that assets had."""
+    from jaxprob import models
+
     fitted, timeline, rng = study.model.risk, study.timeline, np.random.default_rng(0)
     lives = timeline.lives()
     periods, owners = np.nonzero(lives.watched)
@@ -175,13 +177,10 @@ def group_effect(study: Study, config: Config, factor: str, seed: int) -> Check:
     used = factor in risk.FACTORS
     factors = tuple(f for f in (*risk.FACTORS, factor) if f != factor or not used)
     other = risk.sample(study.rows, config, seed, factors)
-    if not (diagnosis := inference.diagnose(other)).trusted:
+    if not (diagnosis := other.diagnosis).trusted:
         return Check(question, "cannot tell", f"The rival model did not converge. {diagnosis}")
-    fits = (
-        {"with": study.posterior, "without": other}
-        if used
-        else {"with": other, "without": study.posterior}
-    )
+    names = ("with", "without") if used else ("without", "with")
+    fits = dict(zip(names, (study.posterior.tree, other.tree), strict=True))
     found = inference.compare(fits, groups=study.rows.exposure.groups["asset"])
     gain, error = found.elpd["with"] - found.elpd["without"], max(found.difference_se.values())
     evidence = (

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from jaxprob._arrays import Floats
 from jaxprob.fleet.cleaning import PeriodRules, RowRules, context_terms
@@ -117,7 +117,7 @@ def _multiplies(values: Floats, assets: Any) -> bool:
     pairs = pairs[np.isfinite(pairs).all(1)]
     if len(pairs) < 5 or pairs[:, 0].std() < 0.03:
         return False
-    return bool(stats.linregress(*pairs.T).slope > 0.6)
+    return bool(scipy.stats.linregress(*pairs.T).slope > 0.6)
 
 
 def _by_regime(values: Floats, regime: Any, assets: Any, regimes: int) -> tuple[Floats, Floats]:

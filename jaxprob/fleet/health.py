@@ -2,13 +2,16 @@
 
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
+from jaxprob import devices
 from jaxprob._arrays import Floats
 from jaxprob._record import Record
 from jaxprob.fleet.cleaning import PeriodRules, RowRules
@@ -16,6 +19,7 @@ from jaxprob.fleet.timeline import Timeline
 from jaxprob.statespace import wear
 
 _CONTEXT_MEMORY = 30
+_MANY_ASSETS = 1024
 
 
 class HealthState(Record):
@@ -67,6 +71,7 @@ class HealthModel(Record):
     chain: wear.WearChain
     filter: wear.Filter
 
+    @partial(jax.jit, static_argnums=1)
     def start(self, assets: int) -> HealthState:
         """Before any reading."""
         conditions, contexts = len(self.period_rules.noise), len(self.period_rules.slopes) // 2
@@ -74,23 +79,28 @@ class HealthModel(Record):
             baseline=wear.Baseline.start(assets, conditions),
             memory=self.filter.start(assets),
             expected=jnp.tile(self.chain.initial[:, None], assets),
-            context=jnp.full((assets, contexts), jnp.nan),
+            context=jnp.full((assets, contexts), jnp.nan, float),
             excess=jnp.zeros((assets, conditions)),
         )
 
-    @jax.jit
+    @partial(jax.jit, static_argnames="mesh")
     def step(
-        self, state: HealthState, means: Array, renewed: Array, idle: Array
+        self,
+        state: HealthState,
+        means: Array,
+        renewed: Array,
+        idle: Array,
+        mesh: Mesh | None = None,
     ) -> tuple[HealthState, Trace]:
         """Take a period's `(assets, sensors)` means. `idle` assets are down or not yet there."""
         chain, rules = self.chain, self.period_rules
         share, harm = jnp.array(rules.share), self.index.harm if self.index else jnp.zeros(())
         baseline, departure = state.baseline.step(rules.apply(means), renewed, share, harm)
         index = self.index.predict(departure) if self.index else jnp.full((len(means), 2), jnp.nan)
-        memory, probs = self.filter.update(
-            chain, state.memory, state.expected, index, renewed | idle
-        )
-        risk = (chain.by_state(chain.wear_risk)[:, None] * state.expected).sum(0)
+        # The baseline needs the whole fleet's median, and is cheap. The chain's work is divided.
+        expected = devices.split(state.expected, mesh, axis=1)
+        memory, probs = self.filter.update(chain, state.memory, expected, index, renewed | idle)
+        risk = (chain.by_state(chain.wear_risk)[:, None] * expected).sum(0)
         damage = (chain.by_state(chain.heights)[:, None] * probs).sum(0)
         context = means[:, len(rules.noise) :]
         recent = state.context + jnp.nan_to_num(context - state.context) / _CONTEXT_MEMORY
@@ -103,7 +113,8 @@ class HealthModel(Record):
             excess=jnp.where(renewed[:, None], 0, excess),
         )
         hazard = -jnp.log1p(-risk)
-        return following, Trace(index[:, 0], damage, hazard, state.stress, following.excess)
+        trace = Trace(index[:, 0], damage, hazard, state.stress, following.excess)
+        return devices.split((following, trace), mesh, None)
 
     def loudest(self, excess: Floats) -> Floats:
         """The most telling sensor's part of `(..., conditions)` departures, towards damage."""
@@ -117,19 +128,24 @@ class HealthModel(Record):
     ) -> Iterator[tuple[HealthState, Trace]]:
         """Step through a timeline, from `state` or from the beginning."""
         model: Self = jax.device_put(self)
-        state = state or self.start(timeline.age.shape[1])
-        idle = timeline.down | ~timeline.started
+        assets, idle = timeline.age.shape[1], timeline.down | ~timeline.started
+        state = state or self.start(assets)
+        mesh = devices.mesh_for(state, large=assets >= _MANY_ASSETS)
         for period in zip(timeline.means, timeline.renewed, idle, strict=True):
-            state, trace = model.step(state, *period)
-            yield state, trace
+            state, trace = model.step(state, *period, mesh=mesh)
+            # Devices that wait for one another must not be given a queue of steps.
+            yield state, jax.device_get(trace) if mesh else trace
 
-    def final_state(self, timeline: Timeline, state: HealthState | None = None) -> HealthState:
+    def final_state(self, timeline: Timeline) -> HealthState:
         """The state after the last period."""
-        return deque(self.follow(timeline, state), maxlen=1)[0][0]
+        return deque(self.follow(timeline), maxlen=1)[0][0]
 
-    def trace(self, timeline: Timeline) -> Trace:
-        """Every period's trace, stacked."""
-        return stack([trace for _, trace in self.follow(timeline)])
+    def trace(self, timeline: Timeline) -> tuple[HealthState, Trace]:
+        """The state after the last period, and every period's trace."""
+        traces = []
+        for state, trace in self.follow(timeline):  # noqa: B007
+            traces.append(trace)
+        return state, stack(traces)
 
 
 def stack(traces: list[Trace]) -> Trace:

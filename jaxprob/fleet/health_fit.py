@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprob._arrays import Floats
-from jaxprob.fleet import health_posterior, sampling
 from jaxprob.fleet.cleaning import PeriodRules
 from jaxprob.fleet.cleaning_fit import fit_period_rules, fit_row_rules
 from jaxprob.fleet.data import FleetData
@@ -65,16 +64,19 @@ def fit_health(
     if index is None:
         return model, timeline, ()
     lanes, method, problems = wear.pack(index, lives), config.model, tuple[str, ...]()
+    divide = data.sensors.processes.divide
     if method.health_inference == "em":
         guess = wear.first_guess(index[..., 0], lives, method.levels)
-        chain = wear.fit_em(guess, lanes).parameters.chain()
+        chain = wear.fit_em(guess, lanes, divide=divide).parameters.chain()
     else:
+        from jaxprob.fleet import health_posterior
+
         arguments = health_posterior.inputs(index, lives, method.levels)
         fitted = health_posterior.sample(arguments, method.health_inference, method.draws, seed)
         chain = health_posterior.posterior_mean(arguments[0], fitted).chain()
-        problems = sampling.problems(fitted)
+        problems = fitted.problems
     candidates = wear.trend_filters(chain) if method.health == "kalman" else wear.discrete_filters()
-    best = wear.best_forecaster(chain, candidates, lanes, config.horizon_periods)
+    best = wear.best_forecaster(chain, candidates, lanes, config.horizon_periods, divide=divide)
     return model.replace(chain=chain, filter=best), timeline, problems
 
 
@@ -84,6 +86,7 @@ def compare_levels(data: FleetData, levels: Sequence[int], *, seed: int = 0) -> 
     They are fitted by NUTS, or by SVI if `health_inference` says so.
     """
     from jaxprob import inference
+    from jaxprob.fleet import health_posterior
 
     method, (_, _, lives, index) = data.config.model, gather_evidence(data, data.moment(None))
     if index is None:
@@ -92,7 +95,7 @@ def compare_levels(data: FleetData, levels: Sequence[int], *, seed: int = 0) -> 
     arguments = {f"{n} levels": health_posterior.inputs(index, lives, n) for n in levels}
     return inference.compare(
         {
-            name: health_posterior.sample(a, sampler, method.draws, seed)
+            name: health_posterior.sample(a, sampler, method.draws, seed).tree
             for name, a in arguments.items()
         }
     )

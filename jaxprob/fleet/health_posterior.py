@@ -1,7 +1,7 @@
 """The wear chain as a NumPyro model, with its states summed out by the forward filter."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +15,6 @@ from jaxprob.fleet import sampling
 from jaxprob.statespace import wear
 from jaxprob.statespace.hmm import passes
 from jaxprob.tables import InputError
-
-if TYPE_CHECKING:
-    from xarray import DataTree
 
 # Every gradient is a pass of the filter, which costs asset-periods times states squared.
 MAX_WORK = 2 * 10**8
@@ -95,14 +92,14 @@ def inputs(index: Floats, lives: wear.Lives, levels: int | None) -> tuple[Any, .
 
 def sample(
     arguments: Sequence[Any], method: Literal["nuts", "svi"], draws: int, seed: int
-) -> "DataTree":
+) -> sampling.Posterior:
     """The posterior of `wear_model`, with a log likelihood for each asset."""
-    return sampling.posterior(
+    return sampling.sample(
         wear_model, *arguments, method=method, draws=draws, num_warmup=150, seed=seed
     )
 
 
-def posterior_mean(guess: wear.Parameters, fitted: "DataTree") -> wear.Parameters:
+def posterior_mean(guess: wear.Parameters, fitted: sampling.Posterior) -> wear.Parameters:
     """The parameters at the mean of each site."""
-    means = fitted["posterior"].dataset.mean(["chain", "draw"])
+    means = fitted.tree["posterior"].dataset.mean(["chain", "draw"])
     return parameters_at(guess, {str(name): site.to_numpy() for name, site in means.items()})

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,13 +14,10 @@ from jaxprob.fleet import risk, sampling
 from jaxprob.fleet.clock import Time
 from jaxprob.fleet.config import Config
 from jaxprob.fleet.data import FleetData
-from jaxprob.fleet.health import HealthModel, Trace, fleet_summary
+from jaxprob.fleet.health import HealthModel, HealthState, Trace, fleet_summary
 from jaxprob.fleet.health_fit import fit_health
 from jaxprob.fleet.timeline import Timeline
 from jaxprob.tables import InputError
-
-if TYPE_CHECKING:
-    from xarray import DataTree
 
 
 class UntrustedFitError(ValueError):
@@ -86,9 +83,10 @@ class Study(NamedTuple):
 
     model: FleetModel
     timeline: Timeline
+    state: HealthState
     trace: Trace
     rows: risk.Rows
-    posterior: "DataTree"
+    posterior: sampling.Posterior
 
 
 def fit(data: FleetData, until: Time | None = None, seed: int = 0) -> FleetModel:
@@ -104,7 +102,7 @@ def study(data: FleetData, until: float, seed: int) -> Study:
     health, timeline, problems = fit_health(data, until, seed)
     if until <= data.first < math.inf or not timeline.lives().watched.any():
         raise InputError(f"there is no history before {data.config.clock.say(until)} to fit")
-    trace = health.trace(timeline)
+    state, trace = health.trace(timeline)
     rows = risk.build_rows(data.assets, timeline, trace, data.config)
     posterior = risk.sample(rows, data.config, seed)
     summary = fleet_summary(np.asarray(trace.stress), np.asarray(trace.excess))
@@ -115,9 +113,11 @@ def study(data: FleetData, until: float, seed: int) -> Study:
         risk=risk.summarise(rows, posterior, seed),
         failures=int(rows.failures.sum()),
         sensor_ranges=np.quantile(summary[len(summary) // 20 :], [0, 1], axis=0),
-        problems=problems + sampling.problems(posterior),
+        problems=problems + posterior.problems,
     )
-    return Study(model, timeline, trace, rows, posterior)
+    # Unlike machines round differently, and must not go on with different models.
+    model = data.sensors.processes.gather(model)[0]
+    return Study(model, timeline, state, trace, rows, posterior)
 
 
 def load_model(path: PathLike) -> FleetModel:

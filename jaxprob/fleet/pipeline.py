@@ -34,8 +34,7 @@ def run(data: FleetData, *, seed: int = 0) -> Review:
     for _, factor in zip(stages, ("station", "asset"), strict=True):
         found.append(checks.group_effect(fitted, config, factor, seed))
     model = fitted.model.replace(repair=scoring.fit_repair(replayed.outcomes) if replayed else None)
-    state = model.health.final_state(fitted.timeline)
-    plan = Planner(model, data).plan(Snapshot.of(fitted.timeline, -1, state))
+    plan = Planner(model, data).plan(Snapshot.of(fitted.timeline, -1, fitted.state))
     recent = Recent.of(fitted.timeline, fitted.trace)
     return Review(data, model, plan, recent, tuple(found), replayed, replays)
 

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from scipy import special
 
 from jaxprob import decision
 from jaxprob._arrays import Floats
@@ -100,9 +99,8 @@ class Planner:
 
     def _repaired(self, risk: Floats) -> Floats:
         slope, intercept = self.model.repair or (1.0, 0.0)
-        return np.array(
-            special.expit(slope * special.logit(risk.clip(1e-12, 1 - 1e-9)) + intercept)
-        )
+        odds = np.exp(intercept) * (risk / (1 - risk.clip(max=1 - 1e-9))) ** slope
+        return np.array(odds / (1 + odds))
 
     def _health(self, now: Snapshot, probs: Floats, p_wear: Floats) -> pl.Series:
         heights = np.asarray(self.model.health.chain.heights)

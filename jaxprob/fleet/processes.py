@@ -1,6 +1,6 @@
 """Processes that share one fleet, on `jax.distributed`. Each reads its own assets' readings."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -33,6 +33,10 @@ class Processes:
         if not self._open:
             raise ConnectionError("the processes have parted; use their data inside `connect`")
         return self._exchange(value, None)
+
+    def divide[T](self, work: Callable[[range], list[T]], size: int) -> list[T]:
+        """Have each process do its `share`, and join their results."""
+        return [result for results in self.gather(work(self.share(size))) for result in results]
 
     def stack(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Every process's rows, in order."""

@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from jaxprob import models
 from jaxprob._arrays import Floats, padded_size
 from jaxprob._record import Record
 from jaxprob.fleet import sampling
@@ -17,7 +16,7 @@ from jaxprob.fleet.health import Trace
 from jaxprob.fleet.timeline import Timeline
 
 if TYPE_CHECKING:
-    from xarray import DataTree
+    from jaxprob.models import Exposure
 
 FACTORS = ("model", "station")
 KEPT_DRAWS = 128
@@ -36,7 +35,7 @@ class Rows(NamedTuple):
         centre: What was subtracted from each stress, before dividing by `scale`.
     """
 
-    exposure: models.Exposure
+    exposure: "Exposure"
     failures: NDArray[np.int32]
     knots: Floats
     names: dict[str, tuple[str, ...]]
@@ -90,6 +89,8 @@ class RiskModel(Record):
 
 def build_rows(assets: pl.DataFrame, timeline: Timeline, trace: Trace, config: Config) -> Rows:
     """Sum the periods survived into blocks. A failure has a row of half a period to itself."""
+    from jaxprob import models
+
     lives = timeline.lives()
     periods, owners = np.nonzero(lives.watched)
     failed, age = lives.failed[lives.watched], age_during(timeline)[lives.watched]
@@ -134,20 +135,24 @@ def age_during(timeline: Timeline) -> Floats:
     return (before + 0.5).astype(np.float32)
 
 
-def sample(rows: Rows, config: Config, seed: int, factors: tuple[str, ...] = FACTORS) -> "DataTree":
+def sample(
+    rows: Rows, config: Config, seed: int, factors: tuple[str, ...] = FACTORS
+) -> sampling.Posterior:
     """Fit by NUTS, or by SVI once the fleet is too large for it."""
+    from jaxprob import models
+
     (args, options), method = rows.inputs(config, factors), config.model.inference
     if method == "auto":
         method = "nuts" if len(rows.failures) <= _MOST_FOR_NUTS else "svi"
     options |= {"seed": seed, "method": method, "coords": rows.names, "draws": config.model.draws}
-    return sampling.posterior(models.flexible_hazard, *args, rows.failures, **options)
+    return sampling.sample(models.flexible_hazard, *args, rows.failures, **options)
 
 
-def summarise(rows: Rows, fitted: "DataTree", seed: int) -> RiskModel:
+def summarise(rows: Rows, fitted: sampling.Posterior, seed: int) -> RiskModel:
     """Keep the few evenly spaced draws that forecasts need."""
     draws: Mapping[Any, Floats] = {
         name: site.to_numpy().reshape(-1, *site.shape[2:])
-        for name, site in fitted["posterior"].data_vars.items()
+        for name, site in fitted.tree["posterior"].data_vars.items()
     }
     kept = np.linspace(0, len(draws["baseline"]) - 1, KEPT_DRAWS).astype(int)
     rng, effects = np.random.default_rng(seed), {}

@@ -23,7 +23,7 @@ def test_the_chain_fitted_in_numpyro_agrees_with_em(using):
         data = using(health_inference=method, levels=5, draws=50)
         health, timeline, problems = fit_health(data, data.moment(None), seed=0)
         assert not problems
-        return health.trace(timeline)
+        return health.trace(timeline)[1]
 
     by_em, by_svi = trace("em"), trace("svi")
     assert 0.98 < np.corrcoef(by_em.damage.ravel(), by_svi.damage.ravel())[0, 1] < 1

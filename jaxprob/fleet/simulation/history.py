@@ -1,6 +1,5 @@
 """A simulated fleet's past, as the tables that a utility would have."""
 
-import io
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ import polars as pl
 from jax import Array
 
 from jaxprob import tables
-from jaxprob._files import PathLike, write_together
+from jaxprob._files import PathLike, atomic_write, write_together
 from jaxprob.fleet.simulation import plant as physics
 from jaxprob.fleet.simulation.loop import World, commission, operators, run_policy
 
@@ -56,16 +55,16 @@ class History:
         path = Path(folder)
         if path.is_dir() and any(path.iterdir()) and not (path / "SIMULATED.txt").exists():
             raise FileExistsError(f"{path} is not empty; simulate into a new folder")
-        self.sensors.write_parquet(sensors := io.BytesIO(), compression="lz4")
         files = {
             "SIMULATED.txt": b"Made by `jaxprob fleet simulate`. truth.csv is for scoring only.\n",
             "fleet.toml": _SETTINGS.encode(),
             "assets.csv": tables.csv_bytes(self.assets),
-            "sensors.parquet": sensors.getvalue(),
             "events.csv": tables.csv_bytes(self.events),
             "truth.csv": tables.csv_bytes(self.truth),
         }
-        write_together({path / name: content for name, content in files.items()})
+        with atomic_write(path / "sensors.parquet") as file:
+            self.sensors.write_parquet(file, compression="lz4")
+            write_together({path / name: content for name, content in files.items()})
 
     def __repr__(self) -> str:
         counts = dict(self.events["event"].value_counts().rows())
@@ -96,8 +95,13 @@ def simulate(
     readings, failed, serviced, first_age, risk = map(np.asarray, past)
     names = pl.Series("asset", [f"P{n + 1:0{len(str(num_assets))}}" for n in range(num_assets)])
     day, hour, minute = (np.timedelta64(1, unit) for unit in ("D", "h", "m"))
-    pump, hours = np.nonzero(~np.isnan(readings[0]))
-    values = {name: readings[i][pump, hours] for i, name in enumerate(physics.SENSORS)}
+    read = ~np.isnan(readings[0])
+    sensors = {
+        "asset": names.cast(pl.Enum(names))[
+            np.arange(num_assets, dtype=np.uint32).repeat(read.sum(1))
+        ],
+        "time": np.broadcast_to(START + np.arange(read.shape[1]) * hour, read.shape)[read],
+    } | {name: readings[i][read] for i, name in enumerate(physics.SENSORS)}
     days, owner = np.nonzero(failed | serviced)
     week, scored = np.indices(risk.shape).reshape(2, -1)
     return History(
@@ -106,9 +110,7 @@ def simulate(
             station=pl.Series([f"S{n + 1:02}" for n in plant.station.tolist()]),
             installed=pl.Series(START - first_age.astype(int) * day).dt.date(),
         ),
-        sensors=pl.DataFrame(
-            {"asset": names.cast(pl.Enum(names))[pump], "time": START + hours * hour} | values
-        ),
+        sensors=pl.DataFrame(sensors),
         events=pl.DataFrame(
             {
                 "asset": names[owner],
@@ -124,7 +126,10 @@ def simulate(
     )
 
 
-@partial(jax.jit, static_argnums=(1, 2, 3, 4))
+# Optimising less halves the time to compile, and this runs no slower.
+@partial(
+    jax.jit, static_argnums=(1, 2, 3, 4), compiler_options={"xla_backend_optimization_level": 1}
+)
 def _run(key: Array, assets: int, stations: int, weeks: int, process: physics.Process) -> Any:
     keys = jax.random.split(key, 5)
     plant = physics.build(keys[0], assets, stations, process)

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
-from scipy import special
 
 from jaxprob._arrays import Floats
 from jaxprob.statespace.hmm import passes
 from jaxprob.statespace.wear.chain import WearChain
-from jaxprob.statespace.wear.lanes import Lanes
+from jaxprob.statespace.wear.lanes import Divide, Lanes, alone, summed
 from jaxprob.statespace.wear.parameters import PACES, Parameters, Reading
 
 # A change of pace is so well hidden that plain EM barely moves its rate, so it takes longer steps.
@@ -26,14 +26,19 @@ class FittedWear(NamedTuple):
 
 
 def fit_em(
-    start: Parameters, lanes: Lanes, *, max_iters: int = 12, tol: float = 0.15
+    start: Parameters,
+    lanes: Lanes,
+    *,
+    max_iters: int = 12,
+    tol: float = 0.15,
+    divide: Divide = alone,
 ) -> FittedWear:
     """Improve `start`, until a step gains less log likelihood than `tol` for each life."""
     parameters, reached = start, -np.inf
-    least_gain = tol * np.sum(np.asarray(lanes.resets) & np.asarray(lanes.real))
+    least_gain = tol * np.sum(lanes.resets & lanes.real)
     for _ in range(max_iters):
         chain = jax.tree.map(np.float32, parameters).chain()
-        expected = jax.tree.map(lambda x: np.asarray(x, float), _expect(chain, lanes))
+        expected = summed(_expect, chain, lanes, divide)
         gain, reached = expected.log_likelihood - reached, expected.log_likelihood
         parameters = _maximise(parameters, expected)
         if gain < least_gain:
@@ -42,11 +47,11 @@ def fit_em(
 
 
 @jax.jit
-def _expect(chain: WearChain, lanes: Lanes) -> Any:
-    def emit(now: Lanes) -> Array:
+def _expect(chain: WearChain, lanes: Any) -> Any:
+    def emit(now: Any) -> Array:
         return jnp.where(now.real, chain.log_likelihood(now.reading, now.failed), 0)
 
-    def collect(now: Lanes, probs: Array) -> Array:
+    def collect(now: Any, probs: Array) -> Array:
         read, value = ~jnp.isnan(now.reading), chain.tamed(now.reading)
         columns = jnp.column_stack([now.real, now.failed, read, value, value**2])
         return jnp.matmul(probs, columns, precision="highest")
@@ -100,7 +105,7 @@ def _fit_risk(p: Parameters, steps: Floats, failures: Floats) -> Parameters:
     bends = np.diff(np.eye(size), 2, axis=0)
     penalty = size**3 / 150 * bends.T @ bends + 1e-4 * np.eye(size)
     for _ in range(5):
-        risk = special.expit(log_odds)
+        risk = scipy.special.expit(log_odds)
         by_wear = failures[1:] * risk / (risk + sudden * (1 - risk))
         sudden = (failures.sum() - by_wear.sum() + 0.5) / (steps.sum() + 1)
         curvature = np.diag(steps[1:] * risk * (1 - risk)) + penalty

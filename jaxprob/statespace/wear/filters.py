@@ -12,7 +12,7 @@ from jaxprob._arrays import Floats
 from jaxprob._record import Record
 from jaxprob.statespace import kalman
 from jaxprob.statespace.wear.chain import WearChain
-from jaxprob.statespace.wear.lanes import Lanes
+from jaxprob.statespace.wear.lanes import Divide, Lanes, alone, summed
 
 
 class DiscreteFilter(Record):
@@ -95,17 +95,25 @@ def trend_filters(chain: WearChain) -> list[Filter]:
 
 
 def best_forecaster(
-    chain: WearChain, candidates: Sequence[Filter], lanes: Lanes, horizon: int
+    chain: WearChain,
+    candidates: Sequence[Filter],
+    lanes: Lanes,
+    horizon: int,
+    *,
+    divide: Divide = alone,
 ) -> Filter:
     """The candidate whose filtered forecasts of failure within `horizon` steps lose least."""
     step = chain.surviving() * (1 - float(chain.sudden_risk))
     risk = 1 - np.linalg.matrix_power(step, horizon).sum(1)
-    return min(candidates, key=lambda each: float(_log_loss(each, chain, lanes, risk, horizon)))
+    losses = [summed(_log_loss, (each, chain, risk, horizon), lanes, divide) for each in candidates]
+    return candidates[np.argmin(losses)]
 
 
 @jax.jit
-def _log_loss(candidate: Any, chain: WearChain, lanes: Lanes, risk: Floats, horizon: int) -> Array:
-    def step(carry: tuple[Any, Array], now: Lanes) -> tuple[tuple[Any, Array], Array]:
+def _log_loss(forecaster: tuple[Any, WearChain, Floats, int], lanes: Any) -> Array:
+    candidate, chain, risk, horizon = forecaster
+
+    def step(carry: tuple[Any, Array], now: Any) -> tuple[tuple[Any, Array], Array]:
         memory, expected = carry
         p = (risk[:, None] * expected).sum(0).clip(1e-7, 1 - 1e-6)
         survived = jnp.where(now.to_end >= horizon - 1, -jnp.log1p(-p), 0)

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import stats
 
 from jaxprob._arrays import Floats
 from jaxprob._record import Record
@@ -158,7 +158,7 @@ def noise(index: Floats, lag: int) -> float:
 
 def _beyond_chance(warnings: int, index: Floats, lives: Lives) -> bool:
     """Whether the index is high before failures more often than it is at other times."""
-    by_chance = stats.binom.sf(warnings - 1, lives.failed.sum(), np.mean(index > _WARNING))
+    by_chance = scipy.stats.binom.sf(warnings - 1, lives.failed.sum(), np.mean(index > _WARNING))
     return bool(warnings >= _FEWEST_WARNINGS and by_chance < 0.01)
 
 
@@ -166,6 +166,6 @@ def _margin_slope(usual: Floats, heights: Floats) -> float:
     """How the index at failure depends on the baseline, shrunk to 0 unless that is clear."""
     if len(usual) < 10 or np.ptp(usual) == 0:
         return 0.0
-    line = stats.linregress(usual, heights)
+    line = scipy.stats.linregress(usual, heights)
     clarity = max(0, 1 - 9 * line.stderr**2 / max(line.slope**2, 1e-30))
     return float(clarity * line.slope / heights.mean())
