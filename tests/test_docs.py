@@ -41,6 +41,12 @@ def test_links_lead_somewhere():
     assert [link for page, link in links if not (page.parent / link).exists()] == []
 
 
+def test_every_page_is_in_the_sites_menu():
+    sections = tomllib.loads((ROOT / "zensical.toml").read_text())["project"]["nav"]
+    listed = {page for section in sections for pages in section.values() for page in pages}
+    assert listed == {p.relative_to(ROOT / "docs").as_posix() for p in ROOT.glob("docs/**/*.md")}
+
+
 def test_the_reference_fleet_toml_is_valid_and_shows_every_setting(tmp_path):
     (text,) = samples(ROOT / "docs/fleet-data.md", "toml")
     (tmp_path / "fleet.toml").write_text(text)
