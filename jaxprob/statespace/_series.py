@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import AnyArray, ArrayLike, as_array
+from jaxprob._arrays import AnyArray, ArrayLike, as_array, library, require
 
 
 def as_resets(resets: ArrayLike | None, shape: tuple[int, ...]) -> AnyArray:
@@ -13,6 +13,12 @@ def as_resets(resets: ArrayLike | None, shape: tuple[int, ...]) -> AnyArray:
     if flags.shape != shape:
         raise ValueError(f"resets must have shape {shape}; got {flags.shape}")
     return flags.astype(bool, copy=False)
+
+
+def require_no_infinity(readings: AnyArray) -> Array | bool:
+    """`require` that every reading is finite or missing."""
+    infinite = library(readings).isinf(readings)
+    return require(~infinite, "observations must be finite, or NaN where missing")
 
 
 def padding(present: Array) -> Array:

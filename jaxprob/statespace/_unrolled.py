@@ -28,6 +28,25 @@ def largest(x: Array) -> Array:
     return _fold(jnp.maximum, jnp.max, x)
 
 
+def position_of_largest(x: Array) -> Array:
+    """`argmax` over the first axis."""
+    if len(x) > MOST_UNROLLED:
+        return jnp.argmax(x, axis=0)
+    top, position = largest(x), jnp.full(x.shape[1:], len(x) - 1, int)
+    for i in reversed(range(len(x) - 1)):
+        position = jnp.where(x[i] == top, i, position)
+    return position
+
+
+def pick(columns: Array, positions: Array) -> Array:
+    """`(size, series)`: for each series, its own of the `(count, size)` columns."""
+    if len(columns) > MOST_UNROLLED:
+        return columns[positions].T
+    return total(
+        jnp.where(jnp.arange(len(columns))[:, None, None] == positions, columns[..., None], 0)
+    )
+
+
 def barrier[T](value: T) -> T:
     """Have `value` computed once. XLA may otherwise repeat the work inside each of its uses."""
     kept: T = jax.lax.optimization_barrier(value)  # type: ignore[no-untyped-call]

@@ -13,6 +13,17 @@ from jax import Array
 from jaxprob._arrays import ArrayLike, as_array, as_floats
 from jaxprob._record import Record, static
 from jaxprob.statespace._series import as_resets
+from jaxprob.statespace._spreading import by_series
+
+__all__ = [
+    "ParticleModel",
+    "ParticlePosterior",
+    "ParticleState",
+    "ParticleSummary",
+    "filter",
+    "init",
+    "step",
+]
 
 type Context = dict[str, Any]
 
@@ -76,6 +87,17 @@ class ParticlePosterior(ParticleSummary):
     last: ParticleState
 
 
+class _Run(Record):
+    """The arguments of `filter`, with each series' key as plain numbers that NumPy can hold."""
+
+    model: ParticleModel
+    keys: Array
+    data: Any
+    share: float
+    num_particles: int = static()
+    generator: Any = static()
+
+
 def filter(
     key: Array,
     model: ParticleModel,
@@ -104,10 +126,22 @@ def filter(
         raise ValueError(f"observations is empty, with shape {readings.shape}")
     shape = readings.shape[:2]
     data = readings, _as_inputs(inputs, shape), as_resets(resets, shape)
-    first = {name: x[(0,) * len(shape)] for name, x in data[1].items()}
-    state = init(key, model, shape[:-1], num_particles=num_particles, inputs=first)
-    posterior: ParticlePosterior = _filter(model, state, data, resample_below)
-    return posterior
+    _check_size(num_particles, shape[:-1])
+    keys = jax.random.split(key, shape[:-1])
+    run = _Run(
+        model,
+        jax.random.key_data(keys),
+        data,
+        resample_below,
+        num_particles,
+        jax.random.key_impl(keys),
+    )
+    work = math.prod(shape) * num_particles
+    found: ParticlePosterior = (
+        by_series(_filter, run, ("keys", "data"), work, fewest=1) if shape[:-1] else _filter(run)
+    )
+    last = found.last.replace(key=jax.random.wrap_key_data(found.last.key, impl=run.generator))
+    return found.replace(last=last)
 
 
 def init(
@@ -122,19 +156,29 @@ def init(
 
     `inputs` is an example of one series' inputs at one step, if `model.initial` reads them.
     """
+    _check_size(num_particles, shape)
+    return _unstarted(
+        jax.random.split(key, shape), model, shape, num_particles, _as_inputs(inputs, ())
+    )
+
+
+def _check_size(num_particles: int, shape: tuple[int, ...]) -> None:
     if num_particles < 2 or len(shape) > 1:
         got = f"{num_particles} and {shape}"
         raise ValueError(f"expected at least 2 particles, and a shape () or (series,); got {got}")
-    context = {**(model.params or {}), **_as_inputs(inputs, ())}
+
+
+def _unstarted(
+    keys: Array, model: ParticleModel, shape: tuple[int, ...], num_particles: int, inputs: Context
+) -> ParticleState:
+    context, key = {**(model.params or {}), **inputs}, keys[(0,) * len(shape)]
     one = jax.eval_shape(lambda key, known: model.initial(key, num_particles, known), key, context)
     if any(leaf.shape[:1] != (num_particles,) for leaf in jax.tree.leaves(one)):
         raise ValueError(f"model.initial must put its {num_particles} particles first; got {one}")
     particles = jax.tree.map(lambda leaf: jnp.zeros(shape + leaf.shape, leaf.dtype), one)
     dtype = jnp.result_type(float, *jax.tree.leaves(particles))
     log_weights = jnp.full((*shape, num_particles), -math.log(num_particles), dtype)
-    return ParticleState(
-        particles, log_weights, jax.random.split(key, shape), jnp.ones(shape, bool)
-    )
+    return ParticleState(particles, log_weights, keys, jnp.ones(shape, bool))
 
 
 def step(
@@ -175,8 +219,13 @@ def _each_series(function: Callable[..., Any], state: ParticleState, data: Any) 
 
 
 @jax.jit
-def _filter(model: ParticleModel, state: ParticleState, data: Any, share: float) -> Any:
-    last, steps = _each_series(partial(jax.lax.scan, partial(_advance, model, share)), state, data)
+def _filter(run: _Run) -> Any:
+    keys, shape = jax.random.wrap_key_data(run.keys, impl=run.generator), run.keys.shape[:-1]
+    first = {name: x[(0,) * (len(shape) + 1)] for name, x in run.data[1].items()}
+    state = _unstarted(keys, run.model, shape, run.num_particles, first)
+    advance = partial(_advance, run.model, run.share)
+    last, steps = _each_series(partial(jax.lax.scan, advance), state, run.data)
+    last = last.replace(key=jax.random.key_data(last.key))
     return ParticlePosterior(**vars(steps), log_likelihood=steps.log_likelihoods.sum(-1), last=last)
 
 

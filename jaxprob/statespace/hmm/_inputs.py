@@ -2,6 +2,7 @@
 
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -9,18 +10,24 @@ from jax import Array
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced, require
 from jaxprob._record import Record, static
 from jaxprob.statespace._series import as_resets
+from jaxprob.statespace._unrolled import total
 from jaxprob.statespace.hmm.chains import IMPOSSIBLE, Structure
+from jaxprob.statespace.hmm.emissions import Emission
 
 _MIXES = 1e-15
 """With no probability below this, what underflows in plain arithmetic cannot matter."""
 
 
 class Evidence(Record):
-    """A checked chain, with `(..., time, states)` log likelihoods and `(..., time)` resets."""
+    """A checked chain, with `(..., time, width)` values and `(..., time)` resets.
+
+    The values are log likelihoods, or else readings for the `emission` to score.
+    """
 
     initial: AnyArray
     transition: AnyArray
-    log_likelihoods: AnyArray
+    emission: Emission | None
+    values: AnyArray
     resets: AnyArray
     structure: Structure = static()
 
@@ -29,30 +36,43 @@ class Evidence(Record):
         cls,
         initial: ArrayLike,
         transition: ArrayLike,
-        log_likelihoods: ArrayLike,
+        values: ArrayLike,
         resets: ArrayLike | None,
+        emission: Emission | None = None,
     ) -> tuple[Self, Array | bool]:
         """Convert and check. Also return a flag for `nan_unless`."""
         start, moves, ok = as_chain(initial, transition)
-        evidence = as_floats(log_likelihoods, "log_likelihoods")
-        if evidence.ndim < 2 or evidence.shape[-1] != len(start) or evidence.size == 0:
-            wanted = f"(..., time, {len(start)}) and not empty"
-            raise ValueError(f"log_likelihoods must be {wanted}; got {evidence.shape}")
-        flags = as_resets(resets, evidence.shape[:-1])
-        return cls(start, moves, evidence, flags, _structure(start, moves)), ok
+        values = as_floats(values, "log_likelihoods")
+        width = values.shape[-1:] if emission is None else emission.means.shape[:1]
+        if values.ndim < 2 or width != start.shape or values.size == 0:
+            wanted, got = f"(..., time, {len(start)}) and not empty", values.shape[:-1] + width
+            raise ValueError(f"log_likelihoods must be {wanted}; got {got}")
+        flags = as_resets(resets, values.shape[:-1])
+        return cls(start, moves, emission, values, flags, _structure(start, moves)), ok
 
     def arrange(self) -> tuple[Array, Array, Array, Array]:
-        """Inside `jit`: the chain, `(time, states, series)` evidence, and resets."""
-        *_, steps, states = self.log_likelihoods.shape
-        evidence = jnp.reshape(self.log_likelihoods, (-1, steps, states)).transpose(1, 2, 0)
-        resets = jnp.reshape(self.resets, (-1, steps)).T.at[0].set(True)
-        start, moves = (jnp.asarray(p, evidence.dtype) for p in (self.initial, self.transition))
-        return start, moves, without_gaps(evidence), resets
+        """Inside `jit`: the chain, `(time, width, series)` values, and resets."""
+        *_, steps, width = self.values.shape
+        values = jnp.reshape(self.values, (-1, steps, width)).transpose(1, 2, 0)
+        resets = jnp.reshape(self.resets, (-1, steps)).T | (jnp.arange(steps)[:, None] == 0)
+        start, moves = (jnp.asarray(p, values.dtype) for p in (self.initial, self.transition))
+        return start, moves, values, resets
+
+    def emit(self, now: Array) -> Array:
+        """Finite `(states, series)` log likelihoods from one step of the values."""
+        if self.emission is not None:
+            now = jax.tree.map(lambda leaf: leaf.astype(now.dtype), self.emission).log_prob(now)
+        return without_gaps(now)
+
+    def present(self, values: Array) -> Array:
+        """`(time, series)` false in a gap."""
+        missing = jnp.isnan(values)
+        return ~(missing.any(1) if self.emission is None else missing.all(1))
 
 
 def without_gaps(evidence: Array) -> Array:
     """Make `(..., states, series)` log likelihoods finite: a gap favours no state."""
-    gap = jnp.isnan(evidence).any(-2, keepdims=True)
+    gap = jnp.expand_dims(total(jnp.moveaxis(jnp.isnan(evidence), -2, 0)), -2)
     return jnp.maximum(jnp.where(gap, 0, evidence), IMPOSSIBLE)
 
 

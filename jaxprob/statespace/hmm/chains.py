@@ -13,7 +13,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxprob._record import Record, static
-from jaxprob.statespace._unrolled import MOST_UNROLLED, largest, total
+from jaxprob.statespace._unrolled import MOST_UNROLLED, largest, pick, position_of_largest, total
 
 # Stands for log 0. Being finite, it keeps differences and gradients free of NaN.
 IMPOSSIBLE = -1e30
@@ -131,7 +131,7 @@ class LogChain(Record):
         states = len(best)
         index = _shifted(self.offsets, states, -1), np.arange(states)
         moves = jnp.full((states, states), IMPOSSIBLE, best.dtype).at[index].set(self.log_moves)
-        return jnp.argmax(best + jnp.where(reset, 0, moves[:, later]), axis=0)
+        return position_of_largest(best + jnp.where(reset, 0, pick(moves.T, later)))
 
     def counts(self, tally: Array) -> Array:
         """Expected moves from each state to each, from summed tallies."""

@@ -7,9 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced, nan_unless, require
+from jaxprob.devices import split
 from jaxprob.statespace._series import as_resets, padding
+from jaxprob.statespace._spreading import mesh_for_series
 from jaxprob.statespace.hmm import passes
 from jaxprob.statespace.hmm._seeding import robust_scale, seed_emission, seed_means
 from jaxprob.statespace.hmm.chains import Structure, build_chain
@@ -53,6 +56,7 @@ class _Design(NamedTuple):
     num_categories: int
     num_restarts: int
     left_to_right: bool
+    mesh: Mesh | None
 
 
 def fit(
@@ -108,7 +112,8 @@ def fit(
         means,
         (max_iters, tol, min_variance),
     )
-    design = _Design(emission, num_states, categories, num_restarts, left_to_right)
+    mesh = mesh_for_series(inputs, len(readings), readings.size)
+    design = _Design(emission, num_states, categories, num_restarts, left_to_right, mesh)
     if is_traced(inputs):
         fitted, usable = _fit(*inputs, design)
     else:
@@ -149,6 +154,7 @@ def _fit(
     design: _Design,
 ) -> tuple[FittedHMM, Array]:
     (max_iters, tol, min_variance), continuous = limits, design.family in _CONTINUOUS
+    observations, resets = split((observations, resets), design.mesh)
     readings = observations.transpose(1, 2, 0)
     seen = ~jnp.isnan(readings)
     counts = seen.sum((0, 2))
@@ -191,7 +197,7 @@ def _fit(
             emission=emission.replace(means=centre + emission.means),
             log_likelihood=best.log_likelihood - (counts * jnp.log(scale)).sum(),
         )
-    return best, usable
+    return split((best, usable), design.mesh, None)
 
 
 # Wide vectors save a quarter of each step, but only an outermost program may ask for them.

@@ -7,7 +7,9 @@ from jax import Array
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced, nan_unless, require
 from jaxprob._record import Record
+from jaxprob.statespace._series import require_no_infinity
 from jaxprob.statespace.hmm import online, states
+from jaxprob.statespace.hmm._inputs import Evidence
 from jaxprob.statespace.hmm.emissions import Categorical, Emission, Poisson
 
 
@@ -31,19 +33,7 @@ class HMM(Record):
 
     def log_likelihoods(self, observations: ArrayLike) -> Array:
         """`(..., time, states)` of each reading under each state; NaN where all is missing."""
-        readings, emission = as_floats(observations, "observations"), self.emission
-        features = self.means.shape[-1]
-        if readings.ndim < 2 or readings.shape[-1] != features or readings.size == 0:
-            wanted = f"(..., time, {features}) and not empty"
-            raise ValueError(f"observations must be {wanted}; got {readings.shape}")
-        ok = require(abs(readings) != np.inf, "observations must be finite, or NaN where missing")
-        if isinstance(emission, Categorical):
-            ok &= require_counts(readings, emission.probs.shape[-1])
-        elif isinstance(emission, Poisson):
-            ok &= require_counts(readings)
-        elif isinstance(emission.means, np.ndarray):
-            origin = emission.means[0]  # Removed before JAX rounds a large offset to float32.
-            readings, emission = readings - origin, emission.replace(means=emission.means - origin)
+        readings, emission, ok = self._checked(observations)
         evidence: Array = _evidence(emission, readings)
         return nan_unless(ok, evidence)
 
@@ -51,8 +41,7 @@ class HMM(Record):
         self, observations: ArrayLike, *, resets: ArrayLike | None = None
     ) -> states.Posterior:
         """The state at each step, given the readings so far."""
-        evidence = self.log_likelihoods(observations)
-        return states.filter(self.initial, self.transition, evidence, resets=resets)
+        return self._infer(states.filtered, observations, resets)
 
     def predict(self, observations: ArrayLike, *, resets: ArrayLike | None = None) -> Array:
         """Filtered state probabilities `(..., time, states)`."""
@@ -62,13 +51,11 @@ class HMM(Record):
         self, observations: ArrayLike, *, resets: ArrayLike | None = None
     ) -> states.Posterior:
         """The state at each step, given the whole series. Never backtest with it."""
-        evidence = self.log_likelihoods(observations)
-        return states.smooth(self.initial, self.transition, evidence, resets=resets)
+        return self._infer(states.smoothed, observations, resets)
 
     def viterbi(self, observations: ArrayLike, *, resets: ArrayLike | None = None) -> states.Path:
         """The most probable path through each series."""
-        evidence = self.log_likelihoods(observations)
-        return states.viterbi(self.initial, self.transition, evidence, resets=resets)
+        return self._infer(states.likeliest, observations, resets)
 
     def forecast(
         self, observations: ArrayLike, steps: int, *, resets: ArrayLike | None = None
@@ -84,6 +71,33 @@ class HMM(Record):
         chain_key, emission_key = jax.random.split(key)
         path = online.sample(chain_key, self.initial, self.transition, shape, resets=resets)
         return path, _emit(self.emission, emission_key, path)
+
+    def _checked(self, observations: ArrayLike) -> tuple[AnyArray, Emission, Array | bool]:
+        readings, emission = as_floats(observations, "observations"), self.emission
+        features = self.means.shape[-1]
+        if readings.ndim < 2 or readings.shape[-1] != features or readings.size == 0:
+            wanted = f"(..., time, {features}) and not empty"
+            raise ValueError(f"observations must be {wanted}; got {readings.shape}")
+        ok = require_no_infinity(readings)
+        if isinstance(emission, Categorical):
+            ok &= require_counts(readings, emission.probs.shape[-1])
+        elif isinstance(emission, Poisson):
+            ok &= require_counts(readings)
+        elif isinstance(emission.means, np.ndarray) and np.float64 in (
+            readings.dtype,
+            emission.means.dtype,
+        ):
+            # Removed before JAX rounds a large offset to float32.
+            origin = emission.means[0].astype(readings.dtype)
+            readings, emission = readings - origin, emission.replace(means=emission.means - origin)
+        return readings, emission, ok
+
+    def _infer[T](
+        self, kernel: states.Kernel[T], observations: ArrayLike, resets: ArrayLike | None
+    ) -> T:
+        readings, emission, ok = self._checked(observations)
+        evidence, chain_ok = Evidence.of(self.initial, self.transition, readings, resets, emission)
+        return states.infer(kernel, evidence, ok & chain_ok)
 
 
 def require_counts(readings: AnyArray, limit: int | None = None) -> Array | bool:

@@ -8,11 +8,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob.statespace._unrolled import barrier
-from jaxprob.statespace.hmm.chains import IMPOSSIBLE, Chain, LogChain, Structure, build_chain
+from jaxprob.statespace._scans import run_length, scan
+from jaxprob.statespace._unrolled import barrier, total
+from jaxprob.statespace.hmm.chains import (
+    IMPOSSIBLE,
+    Chain,
+    LogChain,
+    MixingChain,
+    Structure,
+    build_chain,
+)
 
-# Sums run within blocks of steps and then across them, so that float32 holds on long series.
-_BLOCK = 1024
+# Sums run within runs of steps and then across them, so that float32 holds on long series.
+_LONGEST_SUM = 1024
 
 
 class Expectations[T](NamedTuple):
@@ -36,8 +44,8 @@ def forward(
         belief, log_scale = chain.advance(belief, now[1], barrier(emit(now[0])))
         return belief, (belief, log_scale)
 
-    last, (beliefs, log_scales) = jax.lax.scan(step, chain.encode(probs), (data, resets))
-    log_likelihood = log_scales.sum(0) + chain.normalise(last)[1]
+    beliefs, log_scales = scan(step, chain.encode(probs), (data, resets), forgets=_mixes(chain))
+    log_likelihood = log_scales.sum(0) + chain.normalise(beliefs[-1])[1]
     return beliefs, jnp.where(log_likelihood < IMPOSSIBLE / 2, -jnp.inf, log_likelihood)
 
 
@@ -46,10 +54,12 @@ def backward(chain: Chain, beliefs: Array, resets: Array) -> Array:
 
     def step(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         smoothed, _ = chain.retreat(now[0], later, now[1])
+        smoothed /= total(smoothed)
         return smoothed, smoothed
 
-    unused = jnp.zeros_like(beliefs[0])
-    return jax.lax.scan(step, unused, (beliefs, _ends(resets)), reverse=True)[1]
+    guess = jnp.full_like(beliefs[0], 1 / beliefs.shape[1])
+    probs: Array = scan(step, guess, (beliefs, _ends(resets)), reverse=True, forgets=_mixes(chain))
+    return probs
 
 
 def expect[T](
@@ -65,40 +75,41 @@ def expect[T](
 
     `starts` marks the resets that begin a real sequence. Padding is all resets and no starts.
     """
-    (steps, series), dtype = resets.shape, jax.tree.leaves(chain)[0].dtype
-    uniform = jnp.full((num_states, series), 1 / num_states, dtype)
+    dtype = jax.tree.leaves(chain)[0].dtype
+    uniform = jnp.full((num_states, resets.shape[1]), 1 / num_states, dtype)
     beliefs, log_likelihood = forward(chain, emit, data, resets, uniform)
-    ends = _ends(resets)
+    xs = beliefs, _ends(resets), starts, data
+    steps, length = len(resets), min(run_length(xs), _LONGEST_SUM)
 
-    def step(t: Array, later: Array) -> tuple[Array, Any]:
-        belief, end, start, now = jax.tree.map(
-            lambda x: jax.lax.dynamic_index_in_dim(
-                x, t, keepdims=False, allow_negative_indices=False
-            ),
-            (beliefs, ends, starts, data),
-        )
-        belief, end, start, now = barrier((belief, end, start, now))
+    def step(later: Array, now: tuple[Any, ...]) -> tuple[Array, Any]:
+        belief, end, start, reading = barrier(now)
         smoothed, tally = barrier(chain.retreat(belief, later, end))
-        return smoothed, (jnp.where(start, smoothed, 0), tally, collect(now, smoothed))
+        return smoothed, (jnp.where(start, smoothed, 0), tally, collect(reading, smoothed))
 
     def add(a: Any, b: Any) -> Any:
         return jax.tree.map(jnp.add, a, b)
 
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, 0, uniform)[1])
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, uniform, _at(xs, 0))[1])
 
-    def block(index: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
+    def run(index: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
+        stop = steps - index * length
+        count = jnp.minimum(stop, length)
+        part = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, stop - count, length), xs)
+
         def accumulate(back: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
-            smoothed, sums = step(steps - 1 - back, carry[0])
+            smoothed, sums = step(carry[0], _at(part, count - 1 - back))
             return smoothed, add(carry[1], sums)
 
-        stop = jnp.minimum((index + 1) * _BLOCK, steps)
-        later, sums = jax.lax.fori_loop(index * _BLOCK, stop, accumulate, (carry[0], zeros))
+        later, sums = jax.lax.fori_loop(0, count, accumulate, (carry[0], zeros))
         return later, add(carry[1], sums)
 
-    _, (first, tally, statistics) = jax.lax.fori_loop(
-        0, -(-steps // _BLOCK), block, (uniform, zeros)
-    )
+    first, tally, statistics = jax.lax.fori_loop(0, -(-steps // length), run, (uniform, zeros))[1]
     return Expectations(log_likelihood.sum(), first.sum(-1), chain.counts(tally), statistics)
+
+
+def _at(xs: Any, time: Array | int) -> Any:
+    index = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+    return jax.tree.map(lambda x: index(x, time), xs)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(4,))
@@ -139,20 +150,27 @@ def _score_backward(structure: Structure, saved: Any, weights: Array) -> tuple[A
 score.defvjp(_score_forward, _score_backward)
 
 
-def best_path(chain: LogChain, evidence: Array, resets: Array) -> tuple[Array, Array]:
+def best_path(
+    chain: LogChain, emit: Callable[[Any], Array], data: Any, resets: Array, mixes: bool
+) -> tuple[Array, Array]:
     """Viterbi's most probable states `(time, series)`, and each step's share of its log joint."""
 
-    def climb(best: Array, now: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
-        best, top = chain.extend(best, now[1], now[0])
+    def climb(best: Array, now: tuple[Any, Array]) -> tuple[Array, tuple[Array, Array]]:
+        best, top = chain.extend(best, now[1], barrier(emit(now[0])))
         return best, (best, top)
 
     def trace(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         state = chain.origin(now[0], later, now[1])
         return state, state
 
-    bests, gains = jax.lax.scan(climb, jnp.zeros_like(evidence[0]), (evidence, resets))[1]
-    unused = jnp.zeros(evidence.shape[-1], int)
-    return jax.lax.scan(trace, unused, (bests, _ends(resets)), reverse=True)[1], gains
+    level = jnp.zeros((len(chain.log_initial), resets.shape[1]), chain.log_initial.dtype)
+    bests, gains = scan(climb, level, (data, resets), forgets=mixes)
+    unused = jnp.zeros(resets.shape[1], int)
+    return scan(trace, unused, (bests, _ends(resets)), reverse=True, forgets=mixes), gains
+
+
+def _mixes(chain: Chain) -> bool:
+    return isinstance(chain, MixingChain)
 
 
 def _ends(resets: Array) -> Array:

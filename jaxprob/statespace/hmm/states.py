@@ -1,5 +1,6 @@
 """What the readings say about the hidden state of an HMM whose parameters are known."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -8,11 +9,15 @@ from jax import Array
 
 from jaxprob._arrays import ArrayLike, nan_unless
 from jaxprob._record import Record
+from jaxprob.statespace._scans import scan
 from jaxprob.statespace._series import padding
+from jaxprob.statespace._spreading import by_series
 from jaxprob.statespace.hmm import passes
-from jaxprob.statespace.hmm._inputs import Evidence
+from jaxprob.statespace.hmm._inputs import Evidence, without_gaps
 from jaxprob.statespace.hmm.chains import IMPOSSIBLE, LogChain, Structure, build_chain, safe_log
 from jaxprob.statespace.hmm.online import HMMState
+
+type Kernel[T] = Callable[[Evidence], T]
 
 
 class Posterior(Record):
@@ -64,7 +69,7 @@ def filter(
         >>> [round(float(p), 2) for p in seen.probs[1]]
         [0.9, 0.1]
     """
-    return _infer(initial, transition, log_likelihoods, resets, smoothed=False)
+    return infer(filtered, *Evidence.of(initial, transition, log_likelihoods, resets))
 
 
 def smooth(
@@ -75,7 +80,7 @@ def smooth(
     resets: ArrayLike | None = None,
 ) -> Posterior:
     """Like `filter`, given the whole series. This uses later readings: never backtest with it."""
-    return _infer(initial, transition, log_likelihoods, resets, smoothed=True)
+    return infer(smoothed, *Evidence.of(initial, transition, log_likelihoods, resets))
 
 
 def viterbi(
@@ -86,9 +91,7 @@ def viterbi(
     resets: ArrayLike | None = None,
 ) -> Path:
     """The most probable path through each series. Arguments are as for `filter`."""
-    evidence, ok = Evidence.of(initial, transition, log_likelihoods, resets)
-    path: Path = _viterbi(evidence)
-    return nan_unless(ok, path)
+    return infer(likeliest, *Evidence.of(initial, transition, log_likelihoods, resets))
 
 
 def log_likelihood(
@@ -114,37 +117,29 @@ def log_likelihood(
         structure = tuple(sorted({offset % len(evidence.initial) for offset in structure}))
     elif structure not in (None, "dense"):
         raise ValueError(f"structure must be 'dense' or a tuple of offsets; got {structure!r}")
-    total: Array = _log_likelihood(evidence.replace(structure=evidence.structure or structure))
-    return nan_unless(ok, total)
+    return infer(_log_likelihood, evidence.replace(structure=evidence.structure or structure), ok)
 
 
-def _infer(
-    initial: ArrayLike,
-    transition: ArrayLike,
-    log_likelihoods: ArrayLike,
-    resets: ArrayLike | None,
-    *,
-    smoothed: bool,
-) -> Posterior:
-    evidence, ok = Evidence.of(initial, transition, log_likelihoods, resets)
-    posterior: Posterior = _posterior(evidence, smoothed)
-    return nan_unless(ok, posterior)
+def infer[T](kernel: Kernel[T], evidence: Evidence, ok: Array | bool) -> T:
+    """Apply one of the kernels below, with many series spread over the devices or cores."""
+    if evidence.resets.ndim < 2:
+        return nan_unless(ok, kernel(evidence))
+    return nan_unless(ok, by_series(kernel, evidence, ("values", "resets"), evidence.resets.size))
 
 
-@partial(jax.jit, static_argnames="smoothed")
 def _posterior(inputs: Evidence, smoothed: bool) -> Posterior:
-    initial, transition, evidence, resets = inputs.arrange()
+    initial, transition, values, resets = inputs.arrange()
     chain = build_chain(initial, transition, inputs.structure)
-    uniform = jnp.full_like(evidence[0], 1 / len(initial))
-    beliefs, total = passes.forward(chain, lambda now: now, evidence, resets, uniform)
+    uniform = jnp.full((len(initial), resets.shape[1]), 1 / len(initial), initial.dtype)
+    beliefs, total = passes.forward(chain, inputs.emit, values, resets, uniform)
     if smoothed:
         probs = passes.backward(chain, beliefs, resets)
     else:
-        probs = jax.vmap(chain.normalise)(beliefs)[0]
+        probs = scan(lambda _, belief: ((), chain.normalise(belief)[0]), (), beliefs)
     final, log_mass = chain.normalise(beliefs[-1])
     last = beliefs[-1] - log_mass if isinstance(chain, LogChain) else safe_log(final)
     probs, last = (jnp.where(total == -jnp.inf, jnp.nan, x) for x in (probs, last))
-    *batch, steps, states = inputs.log_likelihoods.shape
+    (*batch, steps), states = inputs.resets.shape, len(initial)
     return Posterior(
         probs.transpose(2, 0, 1).reshape(*batch, steps, states),
         total.reshape(batch),
@@ -152,22 +147,29 @@ def _posterior(inputs: Evidence, smoothed: bool) -> Posterior:
     )
 
 
-@jax.jit
-def _log_likelihood(inputs: Evidence) -> Array:
-    return passes.score(*inputs.arrange(), inputs.structure).reshape(inputs.resets.shape[:-1])
+def _total(inputs: Evidence) -> Array:
+    initial, transition, values, resets = inputs.arrange()
+    totals = passes.score(initial, transition, without_gaps(values), resets, inputs.structure)
+    return totals.reshape(inputs.resets.shape[:-1])
 
 
-@jax.jit
-def _viterbi(inputs: Evidence) -> Path:
-    initial, transition, evidence, resets = inputs.arrange()
+def _path(inputs: Evidence) -> Path:
+    initial, transition, values, resets = inputs.arrange()
+    mixes = inputs.structure == "dense"
     chain = LogChain.of(
         initial, transition, None if inputs.structure == "dense" else inputs.structure
     )
-    beyond = padding(~jnp.isnan(inputs.log_likelihoods).any(-1).reshape(-1, len(resets)).T)
-    states, gains = passes.best_path(chain, evidence, resets | beyond)
+    beyond = padding(inputs.present(values))
+    states, gains = passes.best_path(chain, inputs.emit, values, resets | beyond, mixes)
     total, shape = jnp.where(beyond, 0, gains).sum(0), inputs.resets.shape
     impossible = total < IMPOSSIBLE / 2
     return Path(
         jnp.where(beyond | impossible, -1, states).T.reshape(shape),
         jnp.where(impossible, -jnp.inf, total).reshape(shape[:-1]),
     )
+
+
+filtered: Kernel[Posterior] = jax.jit(partial(_posterior, smoothed=False))
+smoothed: Kernel[Posterior] = jax.jit(partial(_posterior, smoothed=True))
+likeliest: Kernel[Path] = jax.jit(_path)
+_log_likelihood: Kernel[Array] = jax.jit(_total)

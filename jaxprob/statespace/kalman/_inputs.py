@@ -1,5 +1,6 @@
 """From a user's arrays, with series first, to those of the passes, with series last."""
 
+from collections.abc import Callable
 from typing import Self
 
 import jax
@@ -7,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced, require
+from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced
 from jaxprob._record import Record, static
-from jaxprob.statespace._series import as_resets
+from jaxprob.statespace._series import as_resets, require_no_infinity
+from jaxprob.statespace._spreading import by_series
 from jaxprob.statespace.kalman._passes import Data, System
 from jaxprob.statespace.kalman.model import LinearGaussian, checked
 
@@ -38,9 +40,15 @@ class Inputs(Record):
             values = np.asarray(readings)
             alike = flags is None and bool(np.isfinite(values).all())
             if not alike:
-                require(~np.isinf(values), "observations must be finite, or NaN where missing")
+                require_no_infinity(values)
             _require_precision(values, model.emission_cov)
         return cls(model, readings, flags, alike)
+
+    def through[T](self, kernel: Callable[[Self], T]) -> T:
+        """Apply a compiled kernel, with many series spread over the devices or cores."""
+        if self.readings.ndim < 3:
+            return kernel(self)
+        return by_series(kernel, self, ("readings", "resets"), self.readings.size)
 
     def arrange(self) -> tuple[System, Data]:
         """Inside `jit`: the model in the readings' precision, and the series on the last axis."""

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxprob.statespace._scans import scan
 from jaxprob.statespace._unrolled import barrier, sweep, total
 from jaxprob.statespace.kalman import _factors
 from jaxprob.statespace.kalman._factors import Factors, factorise, times, triangularise, widen
@@ -87,7 +88,7 @@ def forward(system: System, data: Data) -> tuple[Belief, Array]:
 
     factors = Factors(*(widen(x, data.seen.shape[-1]) for x in system.prior.factors))
     start = Belief(widen(system.prior.mean, data.readings.shape[-1]), factors)
-    beliefs, log_likelihoods = jax.lax.scan(step, start, data)[1]
+    beliefs, log_likelihoods = scan(step, start, data)
     return beliefs, log_likelihoods
 
 
@@ -127,4 +128,5 @@ def backward(system: System, beliefs: Belief, resets: Array) -> Smoothed:
 
     ends = jnp.roll(resets, -1, axis=0)  # The first step is always a reset.
     final = jax.tree.map(lambda x: x[-1], beliefs)
-    return jax.lax.scan(step, final, (beliefs, ends), reverse=True)[1]
+    smoothed: Smoothed = scan(step, final, (beliefs, ends), reverse=True)
+    return smoothed

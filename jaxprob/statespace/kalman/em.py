@@ -10,10 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
 from jaxprob._arrays import ArrayLike, as_floats
 from jaxprob._optimize import minimize
+from jaxprob._precision import exact_products
 from jaxprob._record import Record
+from jaxprob.devices import split
+from jaxprob.statespace._spreading import mesh_for_series
 from jaxprob.statespace.kalman import _passes
 from jaxprob.statespace.kalman._factors import Factors, factorise, nonzero
 from jaxprob.statespace.kalman._inputs import Inputs
@@ -33,7 +37,7 @@ class FittedKalman(Record):
     def predict(
         self, observations: ArrayLike, steps: int = 1, *, resets: ArrayLike | None = None
     ) -> KalmanForecast:
-        """KalmanForecast the `steps` readings that follow `observations`."""
+        """Forecast the `steps` readings that follow `observations`."""
         return forecast(self.model, filter(self.model, observations, resets=resets).last, steps)
 
 
@@ -62,7 +66,9 @@ def fit(
     if not learn or set(learn) - vars(model).keys():
         raise ValueError(f"learn must list some of {', '.join(vars(model))}; got {learn!r}")
     inputs = Inputs.of(model, observations, resets)
-    fitted: FittedKalman = _fit(inputs, tuple(sorted(learn)), em_iters, max_iters, tol)
+    series = len(inputs.readings) if inputs.readings.ndim > 2 else 1
+    mesh = mesh_for_series(inputs, series, inputs.readings.size)
+    fitted: FittedKalman = _fit(inputs, tuple(sorted(learn)), em_iters, max_iters, tol, mesh)
     return fitted
 
 
@@ -90,11 +96,17 @@ def _scales(observations: ArrayLike) -> tuple[float, float, float]:
     return readings.mean(), readings.var(), np.mean(np.diff(readings) ** 2)
 
 
-@partial(jax.jit, static_argnames="learn")
-@jax.default_matmul_precision("highest")  # type: ignore[untyped-decorator]
+@partial(jax.jit, static_argnames=("learn", "mesh"))
+@exact_products
 def _fit(
-    inputs: Inputs, learn: tuple[str, ...], em_iters: int, max_iters: int, tol: float
+    inputs: Inputs,
+    learn: tuple[str, ...],
+    em_iters: int,
+    max_iters: int,
+    tol: float,
+    mesh: Mesh | None,
 ) -> FittedKalman:
+    inputs = inputs.replace(readings=split(inputs.readings, mesh))
     data, count = inputs.arrange()[1], jnp.sum(~jnp.isnan(inputs.readings))
     model = jax.tree.map(lambda leaf: leaf.astype(data.readings.dtype), inputs.model)
     near = jax.lax.fori_loop(0, em_iters, lambda _, model: refit(model, data, learn), model)
@@ -115,7 +127,8 @@ def _fit(
         tol=tol,
     )
     total = before.sum() - jnp.minimum(best.value, 0) * count
-    return FittedKalman(moved(best.params), total, best.converged, em_iters + best.num_iters)
+    fitted = FittedKalman(moved(best.params), total, best.converged, em_iters + best.num_iters)
+    return split(fitted, mesh, None)
 
 
 def _move(model: LinearGaussian, name: str, change: Array) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import ArrayLike, as_floats, is_traced, nan_unless, require, require_finite
+from jaxprob._precision import exact_products
 from jaxprob._record import Record
 from jaxprob.statespace._series import as_resets
 from jaxprob.statespace.kalman._factors import factorise
@@ -130,7 +131,7 @@ def sample(
 
 
 @jax.jit
-@jax.default_matmul_precision("highest")  # type: ignore[untyped-decorator]
+@exact_products
 def _sample(key: Array, model: LinearGaussian, resets: Array) -> tuple[Array, Array]:
     resets = jnp.moveaxis(resets, -1, 0).at[0].set(True)
 

@@ -4,12 +4,11 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxprob._arrays import ArrayLike, as_floats, nan_unless, require
+from jaxprob._arrays import ArrayLike, as_floats, nan_unless
 from jaxprob._record import Record
-from jaxprob.statespace._series import as_resets
+from jaxprob.statespace._series import as_resets, require_no_infinity
 from jaxprob.statespace.kalman import _passes
 from jaxprob.statespace.kalman._factors import Factors, factorise, times, widen
 from jaxprob.statespace.kalman._inputs import Inputs, series_first
@@ -78,11 +77,11 @@ def filter(
 
     Examples:
         >>> from jaxprob.statespace.kalman import local_level
-        >>> seen = filter(local_level(0, 1, initial_variance=1), [1, np.nan, 5])
+        >>> seen = filter(local_level(0, 1, initial_variance=1), [1, jnp.nan, 5])
         >>> seen.means[:, 0].tolist()
         [0.5, 0.5, 2.0]
     """
-    posterior: KalmanPosterior = _posterior(Inputs.of(model, observations, resets), smoothed=False)
+    posterior: KalmanPosterior = Inputs.of(model, observations, resets).through(_filtered)
     return posterior
 
 
@@ -90,7 +89,7 @@ def smooth(
     model: LinearGaussian, observations: ArrayLike, *, resets: ArrayLike | None = None
 ) -> KalmanPosterior:
     """Like `filter`, given the whole series. This uses later readings: never backtest with it."""
-    posterior: KalmanPosterior = _posterior(Inputs.of(model, observations, resets), smoothed=True)
+    posterior: KalmanPosterior = Inputs.of(model, observations, resets).through(_smoothed)
     return posterior
 
 
@@ -98,7 +97,7 @@ def log_likelihood(
     model: LinearGaussian, observations: ArrayLike, *, resets: ArrayLike | None = None
 ) -> Array:
     """`filter(...).log_likelihood`, without the cost of keeping the states."""
-    total: Array = _log_likelihood(Inputs.of(model, observations, resets))
+    total: Array = Inputs.of(model, observations, resets).through(_log_likelihood)
     return total
 
 
@@ -129,7 +128,7 @@ def step(
     batch, features = state.fresh.shape, len(model.emission)
     if reading.shape != (*batch, features) and (reading.shape, features) != (batch, 1):
         raise ValueError(f"observation must have shape {(*batch, features)}; got {reading.shape}")
-    ok = require(abs(reading) != np.inf, "observation must be finite, or NaN where missing")
+    ok = require_no_infinity(reading)
     result: tuple[KalmanState, Array] = _step(model, state, reading, as_resets(reset, batch))
     return nan_unless(ok, result)
 
@@ -147,7 +146,6 @@ def _log_likelihood(inputs: Inputs) -> Array:
     return inputs.restore(_passes.forward(*inputs.arrange())[1].sum(0))
 
 
-@partial(jax.jit, static_argnames="smoothed")
 def _posterior(inputs: Inputs, smoothed: bool) -> KalmanPosterior:
     system, data = inputs.arrange()
     beliefs, terms = _passes.forward(system, data)
@@ -157,6 +155,10 @@ def _posterior(inputs: Inputs, smoothed: bool) -> KalmanPosterior:
     covs = jax.vmap(Factors.covariance)(beliefs.factors)
     means, covs, terms, total = map(inputs.restore, (beliefs.mean, covs, terms, terms.sum(0)))
     return KalmanPosterior(means, covs, terms, total, last)
+
+
+_filtered = jax.jit(partial(_posterior, smoothed=False))
+_smoothed = jax.jit(partial(_posterior, smoothed=True))
 
 
 @jax.jit
