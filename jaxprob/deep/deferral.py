@@ -3,9 +3,16 @@
 import numpy as np
 from scipy.special import bdtr
 
-from jaxprob._arrays import AnyArray, ArrayLike, nan_unless, require, require_finite, same_shape
+from jaxprob._arrays import (
+    AnyArray,
+    ArrayLike,
+    check_level,
+    nan_unless,
+    require,
+    require_finite,
+    same_shape,
+)
 from jaxprob._record import Record, static
-from jaxprob.bootstrap.binomial import check_level
 from jaxprob.deep.detection import check_scores, sorter
 
 _STARTS = (0.05, 0.2, 0.4, 0.6, 0.8)

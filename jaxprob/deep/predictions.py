@@ -13,6 +13,7 @@ from jaxprob._arrays import (
     ArrayLike,
     as_array,
     as_floats,
+    check_level,
     is_traced,
     nan_unless,
     require,
@@ -21,7 +22,6 @@ from jaxprob._arrays import (
 )
 from jaxprob._record import Record, static
 from jaxprob._weights import on_host
-from jaxprob.bootstrap.binomial import check_level
 
 
 class RegressionPrediction(Record):

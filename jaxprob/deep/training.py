@@ -8,11 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jax.sharding import Mesh
 from jax.tree_util import Partial
 
 from jaxprob._arrays import AnyArray, Floats, is_traced
 from jaxprob._progress import progress
 from jaxprob._record import Record, static
+from jaxprob.devices import mesh_for, share
 
 _NUM_ROUNDS = 40
 _SETTLED = 0.05  # Nats a row.
@@ -88,9 +90,10 @@ def rounds(
     """
     data, order = jax.device_put((batches.data, batches.order))
     size = min(batches.size, order.shape[1])
+    mesh = mesh_for((states, data)) if len(order) > 1 else None
     for index in progress(range(num_rounds), "Training"):
-        states, loss = _round(key, step, states, data, order, index * length, length, size)
-        if not np.isfinite(mean := float(loss)):
+        states, losses = _round(key, step, states, data, order, index * length, length, size, mesh)
+        if not np.isfinite(mean := float(np.asarray(losses).mean())):
             raise FloatingPointError(
                 f"the loss became {mean} by step {(index + 1) * length}; "
                 "scale x and y to about unit size, or lower the learning rate or step size"
@@ -98,7 +101,7 @@ def rounds(
         yield states, mean
 
 
-@jax.jit(static_argnames="size")
+@jax.jit(static_argnames=("size", "mesh"))
 def _round(
     key: Array,
     step: Partial,
@@ -108,19 +111,28 @@ def _round(
     first: int,
     length: int,
     size: int,
+    mesh: Mesh | None,
 ) -> tuple[Any, Array]:
+    """Each device takes some of the networks through a round, with no word to the others."""
     num_networks, num_rows = order.shape
 
-    def advance(count: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
-        states, total = carry
-        rows = order[:, (count * size + jnp.arange(size)) % num_rows]
-        batch = jax.tree.map(lambda column: column[rows], data)
-        keys = jax.random.split(jax.random.fold_in(key, count), num_networks)
-        states, losses = jax.vmap(step, (0, 0, 0, None))(keys, states, batch, count)
-        return states, total + losses.mean() / length
+    def train(common: Any, networks: Any) -> tuple[Any, Array]:
+        (step, data, first, length), (keys, states, order) = common, networks
 
-    result: tuple[Any, Array] = jax.lax.fori_loop(first, first + length, advance, (states, 0.0))
-    return result
+        def advance(count: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
+            states, total = carry
+            rows = order[:, (count * size + jnp.arange(size)) % num_rows]
+            batch = jax.tree.map(lambda column: column[rows], data)
+            now = jax.vmap(jax.random.fold_in, (0, None))(keys, count)
+            states, losses = jax.vmap(step, (0, 0, 0, None))(now, states, batch, count)
+            return states, total + losses / length
+
+        start = states, jnp.zeros(len(order))
+        result: tuple[Any, Array] = jax.lax.fori_loop(first, first + length, advance, start)
+        return result
+
+    networks = jax.random.split(key, num_networks), states, order
+    return share(train, mesh, (step, data, first, length), networks)
 
 
 def descend(

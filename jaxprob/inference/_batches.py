@@ -30,16 +30,12 @@ class Batches(NamedTuple):
     def shuffled(self, problem: Problem, rng: np.random.Generator) -> Problem:
         """The problem with its rows in a random order."""
         order = rng.permutation(self.rows)
-        return self._each(problem, lambda x: jax.device_put(np.asarray(x)[order]))
+        return with_rows(problem, self.rows, lambda x: jax.device_put(np.asarray(x)[order]))
 
     def take(self, problem: Problem, first: Array | int) -> Problem:
         """The problem on the batch that begins at row `first`, and wraps round."""
         picks = (first + jnp.arange(self.size)) % self.rows
-        return self._each(problem, lambda x: x[picks])
-
-    def _each(self, problem: Problem, change: Callable[[Array], Array]) -> Problem:
-        traced = [change(x) if np.shape(x)[:1] == (self.rows,) else x for x in problem.traced]
-        return replace(problem, traced=traced)
+        return with_rows(problem, self.rows, lambda x: x[picks])
 
     def log_density(
         self, problem: Problem, part: Problem, layout: Layout, position: Array
@@ -53,11 +49,22 @@ class Batches(NamedTuple):
         return whole + volume + self.rows / self.size * summed(sampled[name] for name in shrunk)
 
 
+def count_rows(observed: Sites) -> int:
+    """The length of the longest observed array."""
+    return max((len(x) for x in observed.values() if np.ndim(x)), default=0)
+
+
+def with_rows(problem: Problem, rows: int, change: Callable[[Array], Array]) -> Problem:
+    """Change each array that has this many rows."""
+    traced = [change(x) if np.shape(x)[:1] == (rows,) else x for x in problem.traced]
+    return replace(problem, traced=traced)
+
+
 def plan_batches(
     problem: Problem, layout: Layout, observed: Sites, size: int | None
 ) -> Batches | None:
     """Check that the model can be split. None stands for all rows."""
-    rows = max((len(x) for x in observed.values() if np.ndim(x)), default=0)
+    rows = count_rows(observed)
     if size is not None and (size < 1 or rows == 0):
         raise ValueError(
             f"batch_size must be positive, and needs observed rows; got {size} of {rows}"

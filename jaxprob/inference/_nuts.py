@@ -1,4 +1,4 @@
-"""BlackJAX's NUTS, with chains in threads and one metric learned from all of them.
+"""BlackJAX's NUTS, with chains side by side and one metric learned from all of them.
 
 The compiled program is one chain's next few transitions, in whitened coordinates. Warm-up and
 sampling share it, whatever their lengths and the number of chains.
@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from blackjax.mcmc import nuts
 from jax import Array
+from jax.sharding import Mesh
 from numpy.typing import NDArray
 
 from jaxprob._precision import full_precision
 from jaxprob._progress import progress
+from jaxprob._threads import in_threads
+from jaxprob.devices import mesh_for, share
 from jaxprob.inference._metric import Metric, learn_metric, unit_metric
 from jaxprob.inference._problem import Layout, Problem, tracing_alone
 
@@ -36,6 +38,7 @@ _STATISTICS = {
 }
 
 type Records = dict[str, NDArray[Any]]
+type Advance = Callable[..., Records]
 
 
 class _Leg(NamedTuple):
@@ -57,10 +60,11 @@ def _advance(
     position: Array,
     step_size: Array,
 ) -> dict[str, Array]:
+    from blackjax.mcmc import nuts  # Importing it starts JAX's backend.
+
     kernel, key = nuts.build_kernel(), jax.random.wrap_key_data(seed, impl="threefry2x32")
     zeros = jnp.zeros_like(position)
 
-    @jax.default_matmul_precision(full_precision())  # type: ignore[untyped-decorator]
     def log_density(white: Array) -> Array:
         return problem.log_density(layout, position + metric.colour(white))
 
@@ -85,18 +89,37 @@ def _advance(
 
     empty = {name: jnp.zeros(_LONGEST_LEG, dtype) for name, dtype in _STATISTICS.items()}
     empty |= dict.fromkeys(("position", "gradient"), jnp.zeros((_LONGEST_LEG, len(position))))
-    start = nuts.init(zeros, log_density), step_size, empty
-    records: dict[str, Array] = jax.lax.fori_loop(0, leg.length, transition, start)[2]
+    with jax.default_matmul_precision(full_precision()):
+        start = nuts.init(zeros, log_density), step_size, empty
+        records: dict[str, Array] = jax.lax.fori_loop(0, leg.length, transition, start)[2]
     return records
 
 
-def prepare(problem: Problem, layout: Layout, position: NDArray[Any]) -> Callable[..., Any]:
-    """Compile the sampler, or find it in the cache."""
+@partial(jax.jit, static_argnums=0)
+def _advance_together(mesh: Mesh | None, common: tuple[Any, ...], chains: Any) -> Any:
+    def each(common: tuple[Any, ...], chains: Any) -> Any:
+        width = None if jax.default_backend() == "cpu" else len(chains[0])
+        return jax.lax.map(lambda chain: _advance(*common, *chain), chains, batch_size=width)
+
+    return share(each, mesh, common, chains)
+
+
+def prepare(problem: Problem, layout: Layout, position: NDArray[Any], chains: int) -> Advance:
+    """Compile the sampler, or find it in the cache. One CPU runs the chains in threads."""
+    mesh = mesh_for(problem) if chains > 1 else None
+    if mesh or jax.default_backend() != "cpu":
+        return lambda metric, leg, *starts: jax.device_get(
+            _advance_together(mesh, (problem, layout, metric, leg), starts)
+        )
     metric, seed = unit_metric(len(position), position.dtype), np.zeros(2, np.uint32)
-    lowered = _advance.lower(
-        problem, layout, metric, _Leg(0, 0.0, 0.0), seed, position, position[0]
-    )
-    return partial(lowered.compile(), problem, layout)
+    example = metric, _Leg(0, 0.0, 0.0), seed, position, position[0]
+    one = partial(_advance.lower(problem, layout, *example).compile(), problem, layout)
+
+    def advance(metric: Metric, leg: _Leg, *starts: NDArray[Any]) -> Records:
+        legs = in_threads(partial(one, metric, leg), *starts)
+        return {name: np.stack([x[name] for x in legs]) for name in legs[0]}
+
+    return advance
 
 
 def _legs(total: int, first: int, growth: int) -> list[int]:
@@ -108,18 +131,14 @@ def _legs(total: int, first: int, growth: int) -> list[int]:
 
 
 def sample(
-    advance: Callable[..., Any],
+    advance: Advance,
     starts: NDArray[Any],
     rng: np.random.Generator,
-    each: Callable[..., Any],
     num_warmup: int,
     num_samples: int,
     target: float,
 ) -> tuple[NDArray[Any], Records]:
-    """Return positions `(chains, draws, size)` and the sampler's statistics `(chains, draws)`.
-
-    `each` is a parallel `map`.
-    """
+    """Return positions `(chains, draws, size)` and the sampler's statistics `(chains, draws)`."""
     (chains, size), dtype = starts.shape, starts.dtype
     shaping = _legs(int(_METRIC_SHARE * num_warmup), 10, 4)
     warming = shaping + _legs(num_warmup - sum(shaping), 40, 0)
@@ -127,10 +146,9 @@ def sample(
     history: list[Records] = []
     for index, length in enumerate(progress(warming + _legs(num_samples, _LONGEST_LEG, 0), "NUTS")):
         gain = max(2 * 0.7**index, 0.3) if index < len(shaping) else 0.15 * (index < len(warming))
-        run = partial(advance, metric, _Leg(length, gain, target))
         seeds = rng.integers(2**32, size=(chains, 2), dtype=np.uint32)
-        legs = list(each(run, seeds, positions, steps))
-        leg = {name: np.stack([np.asarray(x[name])[:length] for x in legs]) for name in legs[0]}
+        records = advance(metric, _Leg(length, gain, target), seeds, positions, steps)
+        leg = {name: x[:, :length] for name, x in records.items()}
         leg["position"] = positions[:, None] + metric.colour(leg["position"])
         leg["gradient"] = metric.unwhiten_gradient(leg["gradient"])
         history.append(leg)

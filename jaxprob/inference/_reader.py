@@ -1,7 +1,5 @@
 """The model's values at given positions, and the search for positions to start from."""
 
-from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +8,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxprob._arrays import require
+from jaxprob._threads import spawn
 from jaxprob.inference._problem import (
     Layout,
     Problem,
@@ -50,14 +49,7 @@ def _read(problem: Problem, layout: Layout, positions: Array) -> Reading:
 class Reader:
     """Reads any number of positions through one program, which compiles in the background."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        layout: Layout,
-        centre: NDArray[Any],
-        rows: int,
-        spawn: Callable[..., Future[Any]],
-    ) -> None:
+    def __init__(self, problem: Problem, layout: Layout, centre: NDArray[Any], rows: int) -> None:
         self._block = min(max(_TERMS_A_BLOCK // max(rows, 1), _FEWEST), _MOST)
         lowered = _read.lower(problem, layout, np.tile(centre, (self._block, 1)))
         self.num_terms = sum(x.size for x in lowered.out_info.terms.values()) // self._block

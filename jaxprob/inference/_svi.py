@@ -15,16 +15,19 @@ import numpy as np
 import optax
 from jax import Array
 from jax.scipy.linalg import solve_triangular
+from jax.sharding import Mesh
 from numpy.typing import NDArray
 
 from jaxprob._precision import full_precision
 from jaxprob._progress import progress
-from jaxprob.inference._batches import Batches
+from jaxprob.devices import mesh_for, split
+from jaxprob.inference._batches import Batches, with_rows
 from jaxprob.inference._problem import Layout, Problem, tracing_alone
 
 MOST_CORRELATED = 400
 """With more parameters than this, the approximation treats them as independent."""
 
+_MANY_ROWS = 100_000
 _FASTEST, _SLOWEST = 0.1, 0.003
 _SETTLED = 0.05
 """A round that moves the approximation by under this many standard deviations ends the search."""
@@ -82,7 +85,7 @@ def _clip_outliers() -> Any:
     return optax.GradientTransformation(lambda params: (jnp.zeros(()),) * len(params), update)
 
 
-@partial(jax.jit, static_argnames="batches")
+@partial(jax.jit, static_argnames=("batches", "rows", "mesh"))
 @tracing_alone()
 def _search(
     problem: Problem,
@@ -91,8 +94,12 @@ def _search(
     plan: _Round,
     seed: Array,
     batches: Batches | None,
+    rows: int,
+    mesh: Mesh | None,
 ) -> tuple[Normal, Array]:
     """One round. Returns its answer in whitened coordinates, and how many steps were usable."""
+    divided = partial(with_rows, change=partial(split, mesh=mesh))
+    problem = divided(problem, rows)
     size, key = len(last.mean), jax.random.wrap_key_data(seed, impl="threefry2x32")
     optimiser = optax.chain(_clip_outliers(), optax.adam(plan.rate, b2=0.99))
 
@@ -109,7 +116,8 @@ def _search(
         q, white = normal(params), jax.random.normal(key, (size,))
         density = partial(problem.log_density, layout)
         if batches:
-            density = partial(batches.log_density, problem, batches.take(problem, row), layout)
+            part = divided(batches.take(problem, row), batches.size)
+            density = partial(batches.log_density, problem, part, layout)
         # Mirrored draws cancel a batch's noise. Holding q's own density fixed cancels the rest.
         draws, held = q.colour(jnp.stack([white, -white])), jax.lax.stop_gradient(q)
         points = last.colour(draws)
@@ -134,15 +142,17 @@ def _search(
         (seed[0] % batches.rows if batches else seed[0]).astype(int),
     )
     _, _, total, usable, _ = jax.lax.fori_loop(0, plan.steps, step, start)
-    return normal(optax.tree.scale(1 / (plan.steps - plan.steps // 2), total)), usable
+    average = optax.tree.scale(1 / (plan.steps - plan.steps // 2), total)
+    return split((normal(average), usable), mesh, None)
 
 
 def prepare(
-    problem: Problem, layout: Layout, position: NDArray[Any], batches: Batches | None
+    problem: Problem, layout: Layout, position: NDArray[Any], batches: Batches | None, rows: int
 ) -> Callable[..., Any]:
-    """Compile the search, or find it in the cache."""
+    """Compile the search, or find it in the cache. Many `rows` are divided among the devices."""
+    mesh = mesh_for(problem, large=(batches.size if batches else rows) >= _MANY_ROWS)
     plan, seed = _Round(0, 0.0, position), np.zeros(2, np.uint32)
-    lowered = _search.lower(problem, layout, _around(position), plan, seed, batches)
+    lowered = _search.lower(problem, layout, _around(position), plan, seed, batches, rows, mesh)
     return partial(lowered.compile(), problem, layout)
 
 

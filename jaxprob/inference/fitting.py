@@ -1,9 +1,7 @@
 """One call that fits any NumPyro model."""
 
 import logging
-import os
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, Literal
 
@@ -12,8 +10,9 @@ import numpy as np
 from xarray import DataTree
 
 from jaxprob._arrays import ArrayLike, as_floats
+from jaxprob._threads import in_threads
 from jaxprob.inference import _nuts, _svi
-from jaxprob.inference._batches import plan_batches
+from jaxprob.inference._batches import count_rows, plan_batches
 from jaxprob.inference._problem import Model, Problem, survey
 from jaxprob.inference._reader import Reader, scatter
 from jaxprob.inference._trees import Coords, dataset, labels
@@ -50,7 +49,7 @@ def fit(
         *args: For the model.
         seed: The same seed gives the same draws.
         method: NUTS, or a normal approximation in the unconstrained parameters.
-        num_chains: For NUTS. They run in parallel threads.
+        num_chains: For NUTS. They share the devices, or a CPU's cores.
         num_warmup: For NUTS, the transitions that each chain discards.
         num_samples: The draws kept from each chain. SVI returns one chain.
         target_accept: For NUTS. Nearer to 1 is slower, with fewer divergences.
@@ -81,33 +80,26 @@ def fit(
     chains = num_chains if method == "nuts" else 1
     attrs: dict[str, Any] = {"method": method, "latent": [name for name, _ in layout.shapes]}
 
-    with ThreadPoolExecutor(min(chains, os.cpu_count() or 1)) as pool:
-        spawn = partial(pool.submit, _in_this_context())
-
-        def each(function: Callable[..., Any], *columns: Any) -> list[Any]:
-            jobs = [spawn(function, *row) for row in zip(*columns, strict=True)]
-            return [job.result() for job in jobs]
-
-        read = Reader(problem, layout, centre, sum(map(np.size, observed.values())), spawn)
-        if log_likelihood and read.num_terms * chains * num_samples > MOST_TERMS:
-            raise ValueError(
-                f"{read.num_terms:,} observations by {chains * num_samples:,} draws is too many "
-                "log likelihoods to keep: lower num_samples, or pass log_likelihood=False"
-            )
-        if method == "nuts":
-            advance = _nuts.prepare(problem, layout, centre)
-            starts = scatter(read, centre, chains, bool(init), rng)
-            lengths = num_warmup, num_samples
-            positions, stats = _nuts.sample(advance, starts, rng, each, *lengths, target_accept)
-        else:
-            mixed = batches.shuffled(problem, rng) if batches else problem
-            search = _svi.prepare(mixed, layout, centre, batches)
-            [start] = scatter(read, centre, chains, bool(init), rng)
-            normal, settled, steps = _svi.approximate(search, start, rng, max_steps)
-            positions, log_q = (x[None] for x in normal.draw(rng, num_samples))
-            stats = {"log_q": log_q}
-            attrs |= {"converged": int(settled), "num_steps": steps}
-        results = each(partial(read, pointwise=log_likelihood), positions)
+    read = Reader(problem, layout, centre, sum(map(np.size, observed.values())))
+    if log_likelihood and read.num_terms * chains * num_samples > MOST_TERMS:
+        raise ValueError(
+            f"{read.num_terms:,} observations by {chains * num_samples:,} draws is too many "
+            "log likelihoods to keep: lower num_samples, or pass log_likelihood=False"
+        )
+    if method == "nuts":
+        advance = _nuts.prepare(problem, layout, centre, chains)
+        starts = scatter(read, centre, chains, bool(init), rng)
+        lengths = num_warmup, num_samples
+        positions, stats = _nuts.sample(advance, starts, rng, *lengths, target_accept)
+    else:
+        mixed = batches.shuffled(problem, rng) if batches else problem
+        search = _svi.prepare(mixed, layout, centre, batches, count_rows(observed))
+        [start] = scatter(read, centre, chains, bool(init), rng)
+        normal, settled, steps = _svi.approximate(search, start, rng, max_steps)
+        positions, log_q = (x[None] for x in normal.draw(rng, num_samples))
+        stats = {"log_q": log_q}
+        attrs |= {"converged": int(settled), "num_steps": steps}
+    results = in_threads(partial(read, pointwise=log_likelihood), positions)
     posterior, terms, stats["lp"] = jax.tree.map(lambda *x: np.stack(x), *results)
 
     coords = labels([*args, *kwargs.values()], coords)
@@ -119,14 +111,3 @@ def fit(
     if not quiet and not (diagnosis := diagnose(tree)).trusted:
         logging.getLogger("jaxprob").warning("This fit should not be trusted. %s", diagnosis)
     return tree
-
-
-def _in_this_context() -> Callable[..., Any]:
-    """A caller for other threads, which do not inherit JAX's precision. It fetches its result."""
-    precise = jax.config.jax_enable_x64
-
-    def call(function: Callable[..., Any], *args: Any) -> Any:
-        with jax.enable_x64(precise):
-            return jax.device_get(function(*args))
-
-    return call

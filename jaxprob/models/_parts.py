@@ -1,7 +1,7 @@
 """What the models share: covariates and pooled groups, and priors that a user can replace."""
 
 from collections.abc import Mapping
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -12,8 +12,8 @@ from jax import Array
 from numpyro.distributions import constraints
 from numpyro.primitives import Messenger
 
-from jaxprob._precision import full_precision
 from jaxprob.models.designs import Design
+from jaxprob.statespace._unrolled import barrier
 
 type Priors = Mapping[str, dist.Distribution] | None
 
@@ -97,9 +97,9 @@ def pooled(name: str, factor: str, codes: Array, count: int, scale: Any, informa
         numpyro.deterministic(f"{name}_z", effect / spread)
     # Neighbouring rows read different copies, so that the gradient's additions need not queue.
     copies = 8 if len(codes) > 32 * count else 1
-    return jnp.repeat(effect, copies)[
-        copies * jnp.asarray(codes, int) + jnp.arange(len(codes)) % copies
-    ]
+    slots = copies * jnp.asarray(codes, int) + (jnp.arange(len(codes)) & (copies - 1))
+    # Fused with what follows, a lookup would keep all of that from using vector instructions.
+    return barrier(barrier(jnp.repeat(effect, copies)).at[slots].get(wrap_negative_indices=False))
 
 
 def effects(
@@ -141,7 +141,11 @@ def weighted(columns: Array, weights: Array) -> Array:
     """`columns @ weights`, at full precision on any device."""
     if len(weights) <= 3:
         return reduce(jnp.add, (columns[..., i] * weight for i, weight in enumerate(weights)))
-    return jnp.matmul(columns, weights, precision=full_precision())
+    # A CPU is exact already, and asking there selects a routine several times slower.
+    product: Array = jax.lax.platform_dependent(
+        columns, weights, cpu=jnp.matmul, default=partial(jnp.matmul, precision="highest")
+    )
+    return product
 
 
 def require_rows(rows: int, **columns: Any) -> None:
