@@ -57,7 +57,7 @@ def init(folder: Folder) -> None:
     if (path := folder / "fleet.toml").exists():
         raise FileExistsError(f"{path} is already there")
     write_together({path: jaxprob.fleet.starting_config(folder).encode()})
-    typer.echo(f"Wrote {path}. Put in your own costs, then run `jaxprob fleet check`.")
+    typer.echo(f"Wrote {path}. Correct its guesses and costs, then run `jaxprob fleet check`.")
 
 
 @app.command()

@@ -3,8 +3,9 @@
 Names load on first use, so that reading a fleet does not wait for JAX.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from jaxprob._lazy import lazy
 
 if TYPE_CHECKING:
     from jaxprob.fleet.backtesting import Backtest, backtest
@@ -23,23 +24,32 @@ if TYPE_CHECKING:
     from jaxprob.fleet.tuning import Tuning, tune
     from jaxprob.tables import InputError
 
-_HOMES = {
-    "fleet.backtesting": ("Backtest", "backtest"),
-    "fleet.data": ("FleetData",),
-    "fleet.health_fit": ("compare_levels",),
-    "fleet.loading": ("load",),
-    "fleet.loading.starter": ("starting_config",),
-    "fleet.model": ("FleetModel", "UntrustedFitError", "fit", "load_model"),
-    "fleet.operation": ("Effects", "effects", "update"),
-    "fleet.pipeline": ("run",),
-    "fleet.planning": ("plan",),
-    "fleet.processes": ("Processes", "connect"),
-    "fleet.readings": ("Readings",),
-    "fleet.review": ("Review",),
-    "fleet.simulation": ("simulate",),
-    "fleet.tuning": ("Tuning", "tune"),
-    "tables": ("InputError",),
-}
+__getattr__ = lazy(
+    __name__,
+    Backtest="backtesting",
+    Effects="operation",
+    FleetData="data",
+    FleetModel="model",
+    InputError="data",
+    Processes="processes",
+    Readings="readings",
+    Review="review",
+    Tuning="tuning",
+    UntrustedFitError="model",
+    backtest="backtesting",
+    compare_levels="health_fit",
+    connect="processes",
+    effects="operation",
+    fit="model",
+    load="loading",
+    load_model="model",
+    plan="planning",
+    run="pipeline",
+    simulate="simulation",
+    starting_config="loading.starter",
+    tune="tuning",
+    update="operation",
+)
 
 __all__ = [
     "Backtest",
@@ -66,13 +76,6 @@ __all__ = [
     "tune",
     "update",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"jaxprob.{home}"), name)
-    raise AttributeError(f"module 'jaxprob.fleet' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

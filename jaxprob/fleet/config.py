@@ -43,6 +43,7 @@ class Sensors(Source):
     context: Names = ()
     tag_pattern: re.Pattern[str] | None = None
     good_quality: Names = ("good", "ok", "192")
+    skip_unlisted: bool = False
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -60,11 +61,20 @@ class Sensors(Source):
 
 
 class Events(Source):
-    """A log. With `event`, every row is of that kind; otherwise `codes` maps the event column."""
+    """A log. With `event`, every row is of that kind; otherwise `codes` maps the event column.
+
+    A `cancelled` order counts for nothing. A `pending` one counts only as a failure: work that has
+    not been done renews nothing.
+    """
 
     event: EventKind | None = None
     codes: dict[EventKind | Literal["ignore"], Names] = {}
-    cancelled: Names = ("cancelled", "canceled", "void", "rejected")
+    cancelled: Names = ("cancelled", "canceled", "void", "rejected", "deleted", "can")
+    pending: Names = (
+        *("planned", "scheduled", "open", "new", "created", "requested", "approved", "released"),
+        *("pending", "waiting", "on hold", "in progress", "wappr", "appr", "inprg", "crtd", "rel"),
+    )
+    skip_unlisted: bool = False
 
 
 class Costs(_Section):

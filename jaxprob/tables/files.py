@@ -25,7 +25,8 @@ SUFFIXES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".txt", ".txt.gz", ".parquet",
 MAX_TEXT_BYTES = 2**30
 MAX_STREAMED_BYTES = 16 * 2**30
 MAX_ROWS = 200_000_000
-_PIECE_BYTES, _PIECE_CELLS = 2**25, 5_000_000
+# Small enough for the allocator to reuse one piece's memory for the next.
+_PIECE_BYTES, _PIECE_CELLS = 2**24, 2_500_000
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _UNREADABLE = (
     OSError,

@@ -9,6 +9,10 @@ import polars as pl
 from jaxprob.tables.table import InputError, Table, fold
 
 HEADER_WITHIN = 50
+_FOOTER = r"""(?ix: ^\s* (?:
+    (?:grand\s|sub)?totals? \s* (?::|$)
+    | \(?\d[\d,.]* \s (?:row|record)s?\b
+    | (?:printed|exported|generated|end\sof)\s ))"""
 
 type _Cells = Sequence[Sequence[str | None]]
 
@@ -49,13 +53,17 @@ def under_header(table: Table) -> Table:
 
 
 def _clutter(cells: pl.DataFrame, named: dict[str, str]) -> pl.Series:
-    """Empty rows, repeats of the header, and the fences and rules of text that was pasted."""
+    """Empty rows, repeats of the header, a report's footer, and the fences of pasted text."""
     blank = r"^\s*(?:(?:```|~~~)\w*|:?[-=]{3,}:?)?\s*$"
-    empty = pl.all_horizontal(pl.all().str.contains(blank).fill_null(True))
+    column, name = next(iter(named.items()))
+    lead = f"{blank}|{_FOOTER}" if len(named) > 1 else blank
+    empty = pl.all_horizontal(
+        pl.col(column).str.contains(lead).fill_null(True),
+        pl.exclude(column).str.contains(blank).fill_null(True),
+    )
     repeat = pl.all_horizontal(pl.col(c).str.strip_chars().eq_missing(n) for c, n in named.items())
     # The first cell clears nearly every row, which spares a look at the others.
-    column, name = next(iter(named.items()))
-    doubtful = cells[column].str.contains(f"{blank}|{pl.escape_regex(name)}").fill_null(True)
+    doubtful = cells[column].str.contains(f"{lead}|^\\s*{pl.escape_regex(name)}").fill_null(True)
     if doubtful.any():
         doubtful.scatter(doubtful.arg_true(), cells.filter(doubtful).select(empty | repeat)[:, 0])
     return doubtful

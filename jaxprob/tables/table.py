@@ -16,6 +16,10 @@ class AmbiguousError(InputError):
     """Cells could be read in two ways, unless other rows of the file settle which."""
 
 
+class MissingColumnError(InputError):
+    """A table lacks a column."""
+
+
 def fold(name: str) -> str:
     """A name without the case, spacing and punctuation that people vary freely."""
     return re.sub(r"[\s_\-]+", "", unicodedata.normalize("NFKC", name).casefold())
@@ -51,7 +55,9 @@ class Table:
         """The column called `name`, as it was stored."""
         if (found := self.find(name)) is None:
             present = ", ".join(self.frame.columns[:30])
-            raise InputError(f"{self.source}: no column {name!r}; its columns are {present}")
+            raise MissingColumnError(
+                f"{self.source}: no column {name!r}; its columns are {present}"
+            )
         return self.frame[found]
 
     def column(self, name: str) -> pl.Series:

@@ -1,5 +1,8 @@
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -74,7 +77,8 @@ def test_real_exports_load_like_the_clean_files(tmp_path, name):
 def test_notes_say_what_was_dropped(tmp_path):
     notes = repr(load(tmp_path, **UNTIDY["work orders"] | UNTIDY["a long historian export"]))
     for note in (
-        "2 cancelled or ignored",
+        "1 cancelled",
+        "1 orders whose code is ignored",
         "1 duplicate",
         "1 services that list",
         "quality Bad (1)",
@@ -132,3 +136,62 @@ def test_init_writes_settings_that_load_and_never_overwrites(tmp_path, command, 
     assert command("fleet", "init", tmp_path)[0] == 0
     assert fleet.load(tmp_path).sensors.frame().rows() == expected.sensors.frame().rows()
     assert "1 failures, 1 services" in command("fleet", "check", tmp_path)[1]
+
+
+def test_init_finds_its_way_around_a_utilitys_export(tmp_path, command):
+    export = {
+        "Pump Register.csv": "Register\n\nEquipment No.;Make / Model;Install Date\n007;A;20/05/2023\nP2;B;unknown\n\nTotal: 2;;\n",
+        "Orders 2024.csv": "WO;Equipment;Order Type;Status;Start Date;Start Time\n1;007;CM;Open;20/03/2024;08:00\n"
+        "2;P2;PM;Closed;21/03/2024;09:30\n3;P2;PM;Planned;22/03/2024;09:30\n4;V-17;X;Closed;;\n4 records;;;;;\n",
+        "Historian/a.csv": "TagName,Timestamp,Value\nNW.007.vib,25/03/2024 01:00,1.5\nNW.P2.vib,25/03/2024 01:00,2.5\n",
+        "Historian/b.csv": "TagName,Timestamp,Value\nNW.007.temp,25/03/2024 01:00,40\nNW.007.temp,25/03/2024 02:00,41\n"
+        "NW.P2.temp,25/03/2024 01:00,50\n",
+        "notes.txt": "Ask about P2\n",
+    }
+    (folder := tmp_path / "export" / "Historian").mkdir(parents=True)
+    for name, text in export.items():
+        (folder.parent / name).write_text(text)
+    folder = folder.parent
+    assert command("fleet", "init", folder)[0] == 0
+    assert "'X' is not failure" in command("fleet", "check", folder)[0]
+    settings = (folder / "fleet.toml").read_text()
+    (folder / "fleet.toml").write_text(settings.replace("# skip_unlisted", "skip_unlisted"))
+    clean, found = load(tmp_path / "clean"), fleet.load(folder)
+    assert_frame_equal(found.sensors.frame(), clean.sensors.frame())
+    assert_frame_equal(found.assets[:, :4], clean.assets[:, :4])
+    assert_frame_equal(found.events, clean.events)
+    assert "1 orders for unlisted assets" in repr(found)
+    assert "1 services and inspections whose status says not yet done" in repr(found)
+
+
+@pytest.mark.parametrize("order", [("asset", "time"), ("time", "asset"), ("vib",)])
+def test_a_file_read_in_pieces_and_kept_on_disk_is_the_same(tmp_path, monkeypatch, order):
+    asset, hour = np.indices((70, 30)).reshape(2, -1)
+    names, start = pl.Series("asset", asset).cast(pl.String), np.datetime64("2024-03-12", "ms")
+    vib = np.random.default_rng(0).random(len(hour)).round(3)
+    rows = pl.DataFrame([names]).with_columns(time=start + hour.astype("m8[h]"), vib=vib, temp=hour)
+    text = pl.concat([rows, rows[::9]]).sort(order).write_csv(datetime_format="%d/%m/%Y %H:%M")
+    files = {"assets_csv": names.to_frame().write_csv(), "events_csv": "asset,time,event"}
+    whole = load(tmp_path, sensors_csv=text, **files)
+    monkeypatch.setattr("jaxprob.tables.files._PIECE_BYTES", 9000)
+    monkeypatch.setattr("jaxprob.fleet.readings._BYTES_IN_MEMORY", 5000)
+    monkeypatch.setattr("jaxprob.fleet.loading.sensors._BLOCK_ROWS", 500)
+    pieces = fleet.load(tmp_path)
+    assert (len(whole.sensors.blocks), len(pieces.sensors.blocks)) == (1, 5)
+    assert pieces.notes == whole.notes
+    assert whole.sensors.frame()["vib"].equals(rows.sort("asset", "time")["vib"])
+    cut, positions = whole.moment("2024-03-12 20:00"), np.arange(3, 1400, 77)
+    earlier = whole.sensors.frame().filter(pl.col("time") < cut)
+    assert_frame_equal(pieces.before(cut).sensors.frame(), earlier)
+    assert_frame_equal(pieces.before(cut).sensors.take(positions), earlier[positions])
+
+
+def test_init_and_check_do_not_wait_for_jax(tmp_path):
+    load(tmp_path)
+    script = f"""
+import sys
+from jaxprob import fleet
+fleet.starting_config({str(tmp_path)!r}), fleet.load({str(tmp_path)!r})
+sys.exit("jax" in sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -16,6 +16,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from jaxprob import fleet, tables
+from jaxprob.fleet.loading.layouts import RowReader
 from jaxprob.fleet.operation import logbook, monitor, weekly
 
 FIRST_WEEK, LAST_WEEK = 77, 130
@@ -118,6 +119,28 @@ def test_an_update_reads_only_recent_files_and_agrees_with_a_batch_run(folder, m
         review = fleet.update(folder, folder / "log.sqlite")
     assert opened == ["077.parquet", "078.parquet"]
     assert_as_batch(review, folder)
+
+
+def test_of_one_growing_text_file_only_the_end_is_parsed_until_an_old_row_changes(
+    folder, history, monkeypatch
+):
+    shutil.rmtree(folder / "sensors")
+    file, log, parsed = folder / "sensors.csv", folder / "log.sqlite", []
+    rows, read = history.sensors.sort("time", "asset"), RowReader.read
+    monkeypatch.setattr(tables.files, "_PIECE_BYTES", 2**19)
+    monkeypatch.setattr(RowReader, "read", lambda *a: parsed.append(len(a[1].rows)) or read(*a))
+
+    def share_parsed(rows, week):
+        (kept := rows.filter(pl.col("time") < monday(week))).write_csv(file)
+        parsed.clear()
+        review, share = fleet.update(folder, log), sum(parsed) / kept.height
+        assert_as_batch(review, folder)
+        return share
+
+    assert share_parsed(rows, FIRST_WEEK + 1) >= 1
+    assert share_parsed(rows, FIRST_WEEK + 2) < 0.15
+    rows[1000, "load"] = 0.5
+    assert share_parsed(rows, FIRST_WEEK + 2) > 1
 
 
 @pytest.mark.parametrize("weeks_late", [2, 20])

@@ -34,6 +34,8 @@ def contents(path, expect=()):
         CLEAN.replace("asset,value", " ASSET ,Value").encode(),
         CLEAN.replace("\nP", "\n\n,\nasset,value\nP").encode(),
         ("Weekly export,\n\n" + CLEAN).encode(),
+        f"```csv\n{CLEAN}```\n".encode(),
+        (CLEAN + "\nTotal: 2,\nPrinted on Monday\n").encode(),
         ("sep=;\n" + CLEAN.replace(",", ";")).encode(),
     ],
 )
@@ -99,3 +101,44 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
 def test_written_text_never_becomes_a_formula():
     frame = pl.DataFrame({"asset": ["=1+1", "@a", "-7", "007"], "saving": [-1, 0, 1, 2]})
     assert tables.csv_bytes(frame) == b"asset,saving\n'=1+1,-1\n'@a,0\n-7,1\n007,2\n"
+
+
+def in_pieces(path, monkeypatch):
+    def convert(table):
+        seconds = tables.times(table, "time").seconds
+        return pl.DataFrame([table.rows, seconds, *tables.numbers(table, ["value"]).frame])
+
+    monkeypatch.setattr(tables.files, "_PIECE_BYTES", 200)
+    pieces = [frame for _, frame in tables.read_in_pieces(path, convert)]
+    assert len(pieces) > 3
+    return pl.concat(pieces), convert(tables.read(path))
+
+
+@pytest.mark.parametrize("last", ["13/02/2024;1,5", "02/13/2024;1.5"])
+def test_the_last_piece_settles_how_the_first_is_read(tmp_path, monkeypatch, last):
+    rows = ['01/02/2024;1.234;"ü"'] * 50
+    (path := tmp_path / "t.csv").write_text("\r\n".join(["Title", "time;value;note", *rows, last]))
+    found, whole = in_pieces(path, monkeypatch)
+    assert found.equals(whole)
+    day, value = (31, 1234) if "," in last else (1, 1.234)
+    assert found.row(0) == (3, 1_704_067_200 + day * 86_400, value)
+    assert found.row(-1)[0] == 53
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "message"),
+    [
+        ("01/02/2024", "03/04/2024", "row 2.*could be read two ways"),
+        ("02/13/2024", "13/02/2024", "has the month first, but"),
+        ("13/02/2024", "soon", "row 92: time 'soon' is not a date"),
+    ],
+)
+def test_pieces_are_refused_as_the_whole_would_be(tmp_path, monkeypatch, first, last, message):
+    (path := tmp_path / "t.csv").write_text("time,value\n" + f"{first},1\n" * 90 + f"{last},1\n")
+    with pytest.raises(tables.InputError, match=message):
+        in_pieces(path, monkeypatch)
+
+
+def test_a_piece_never_ends_inside_quotes(tmp_path, monkeypatch):
+    (path := tmp_path / "t.csv").write_text("time,value,note\n" + '2024-01-01,1,"a\nb,\nc"\n' * 90)
+    assert in_pieces(path, monkeypatch)[0]["value"].to_list() == [1] * 90

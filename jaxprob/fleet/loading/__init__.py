@@ -11,7 +11,7 @@ from jaxprob.fleet.loading.events import read_events
 from jaxprob.fleet.loading.folder import Folder, Roster
 from jaxprob.fleet.loading.sensors import Known, Parts, read_sensors
 from jaxprob.fleet.processes import Processes
-from jaxprob.tables import InputError
+from jaxprob.tables import InputError, MissingColumnError
 
 
 def load(
@@ -39,13 +39,21 @@ def load_parts(
     if not path.is_dir():
         raise InputError(f"{path}: no such folder")
     source = Folder(path, read_config(Path(config or path / "fleet.toml")))
+    try:
+        return _read(source, processes, known)
+    except MissingColumnError as error:
+        advice = 'give its own name in fleet.toml, as in columns = { asset = "Machine ID" }'
+        raise InputError(f"{error}; if it is one of those, {advice}") from None
+
+
+def _read(source: Folder, processes: Processes, known: Known | None) -> tuple[FleetData, Parts]:
     assets = read_assets(source)
     roster = Roster(assets["asset"])
     sizes = [file.stat().st_size for file in source.files("sensors", source.config.sensors)]
-    _require_same(processes, path, source.config, assets.write_csv(), sizes)
+    _require_same(processes, source.path, source.config, assets.write_csv(), sizes)
     sensors, parts = read_sensors(source, roster, processes, known)
     events = read_events(source, roster, sensors)
-    _require_same(processes, path, events.write_csv())
+    _require_same(processes, source.path, events.write_csv())
     source.check_zones(processes)
     return FleetData(source.config, assets, sensors, events, tuple(source.notes)), parts
 

@@ -1,5 +1,7 @@
 """The assets table."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from jaxprob import tables
@@ -41,7 +43,11 @@ def _read_part(folder: Folder, table: Table) -> pl.DataFrame:
         columns[name] = table.text(source.name(name), required=False) if name in given else blank
     columns["installed"] = pl.lit(None, pl.Float64)
     if "installed" in given:
-        columns["installed"] = folder.times(table, source, "installed")
+        dates = table.column(source.name("installed"))
+        if dates.dtype == pl.String:  # Registers say "unknown", "n/a" or "?".
+            dates = dates.set(~dates.str.contains(r"\d").fill_null(True), None)
+        known = replace(table, frame=table.frame.with_columns(dates))
+        columns["installed"] = folder.times(known, source, "installed")
     for name, usual in (("service_cost", costs.service), ("failure_cost", costs.failure)):
         columns[name] = pl.lit(usual, pl.Float64)
         if name in given:

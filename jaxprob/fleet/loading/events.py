@@ -1,5 +1,7 @@
 """The maintenance log, which may be several files."""
 
+from collections import Counter
+
 import polars as pl
 
 from jaxprob import tables
@@ -13,14 +15,13 @@ KINDS = ("failure", "service", "inspection")
 
 def read_events(folder: Folder, roster: Roster, sensors: Readings) -> pl.DataFrame:
     """One row for each event, sorted. The repair of a failure is not also a service."""
-    parts, visits, dropped = [], [], 0
+    parts, visits, dropped = [], [], Counter[str]()
     for source in folder.config.events:
         for table in folder.read("events", source, ["asset", "time", "event"]):
-            kept, kinds = _real_events(table, source)
-            owners = roster.rows(kept, kept.raw(source.name("asset")))
-            parts.append(pl.DataFrame([owners, folder.required_times(kept, source), kinds]))
-            visits.append(folder.visits(table.source, parts[-1]["time"], kept.rows))
-            dropped += len(table.rows) - len(kinds)
+            kept, events = _real_events(table, source, roster, dropped)
+            time = folder.required_times(kept, source)
+            parts.append(events.insert_column(1, time))
+            visits.append(folder.visits(table.source, time, kept.rows))
     logged = pl.concat(parts)
     if not sensors:
         folder.check_span(pl.concat(visits))
@@ -34,28 +35,53 @@ def read_events(folder: Folder, roster: Roster, sensors: Readings) -> pl.DataFra
         f"Read {failures:,} failures, {services:,} services and {inspections:,} inspections."
     )
     later = (events["time"] > sensors.last + folder.config.period).sum() if sensors else 0
-    counts = {
-        "Dropped {:,} cancelled or ignored orders.": dropped,
-        "Dropped {:,} duplicate events.": logged.height - distinct.height,
-        "Dropped {:,} services that list a failure again.": distinct.height - events.height,
-        "Suspect: {:,} events come after the last reading.": later,
-    }
+    counts = dropped | Counter(
+        {
+            "Dropped {:,} duplicate events.": logged.height - distinct.height,
+            "Dropped {:,} services that list a failure again.": distinct.height - events.height,
+            "Suspect: {:,} events come after the last reading.": later,
+        }
+    )
     folder.notes += [note.format(count) for note, count in counts.items() if count]
     return events
 
 
-def _real_events(table: Table, source: Events) -> tuple[Table, pl.Series]:
-    """The rows that are neither cancelled nor ignored, and the kind of each."""
-    if "status" in source.columns or table.find("status"):
+def _real_events(
+    table: Table, source: Events, roster: Roster, dropped: Counter[str]
+) -> tuple[Table, pl.DataFrame]:
+    """The rows of what really happened to the fleet, and the asset and event of each."""
+
+    def having(statuses: tuple[str, ...]) -> pl.Series:
+        if "status" not in source.columns and not table.find("status"):
+            return pl.repeat(False, len(table.rows), eager=True)
         status = table.text(source.name("status"), required=False).str.to_lowercase()
-        table = table.keep(~status.fill_null("").is_in([s.lower() for s in source.cancelled]))
+        return status.fill_null("").is_in([word.lower() for word in statuses])
+
+    def without(unwanted: pl.Series, note: str) -> Table:
+        dropped[note] += int(unwanted.sum())
+        return table.keep(~unwanted)
+
+    def owners() -> pl.Series:
+        return roster.rows(table, table.raw(source.name("asset")), source.skip_unlisted)
+
+    table = without(having(source.cancelled), "Dropped {:,} cancelled orders.")
+    if source.skip_unlisted:
+        table = without(owners().is_null(), "Dropped {:,} orders for unlisted assets.")
+    table = without(_kinds(table, source) == "ignore", "Dropped {:,} orders whose code is ignored.")
+    undone = having(source.pending) & (_kinds(table, source) != "failure")
+    table = without(undone, "Dropped {:,} services and inspections whose status says not yet done.")
+    return table, pl.DataFrame([owners(), _kinds(table, source)])
+
+
+def _kinds(table: Table, source: Events) -> pl.Series:
     if source.event:
-        return table, pl.repeat(source.event, len(table.rows), eager=True).alias("event")
+        return pl.repeat(source.event, len(table.rows), eager=True).alias("event")
     meanings: dict[str, str] = {kind: kind for kind in KINDS}
     meanings |= {tables.fold(code): kind for kind, codes in source.codes.items() for code in codes}
     codes = table.text(source.name("event"))
     lookup = {code: meanings.get(tables.fold(code)) for code in codes.unique()}
     kinds = codes.replace_strict(lookup, default=None, return_dtype=pl.String).alias("event")
-    advice = "is not failure, service or inspection; map it under [events.codes]"
-    table.reject(kinds.is_null(), codes, advice)
-    return table.keep(kinds != "ignore"), kinds.filter(kinds != "ignore")
+    unknown = ", ".join(sorted(code for code, kind in lookup.items() if not kind)[:20])
+    advice = f"list each of {unknown} as one of those, or as ignore, under [events.codes]"
+    table.reject(kinds.is_null(), codes, f"is not failure, service or inspection; {advice}")
+    return kinds

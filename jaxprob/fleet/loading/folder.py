@@ -43,7 +43,10 @@ class Folder:
     def required_files(self, table: str, source: Source) -> list[Path]:
         """`files`, of which there must be some."""
         if not (files := self.files(table, source)):
-            raise InputError(f"{self.path} has no {table} table (.csv, .csv.gz, .parquet or .xlsx)")
+            raise InputError(
+                f"{self.path} has no {table} table (.csv, .csv.gz, .parquet or .xlsx); if it has "
+                f'another name, set file = "NAME" under [{table}] in fleet.toml'
+            )
         return files
 
     def read(self, table: str, source: Source, expect: Iterable[str]) -> Iterator[Table]:
@@ -133,15 +136,20 @@ class Roster:
         rows = cells.cast(pl.String).cast(self._enum, strict=False).to_physical()
         return rows.cast(pl.UInt32).alias("asset")
 
-    def rows(self, table: Table, cells: pl.Series) -> pl.Series:
+    def find(self, names: pl.Series) -> pl.Series:
         """Case and leading zeros count only where they tell two assets apart."""
-        if not (rows := self.exact_rows(cells)).has_nulls():
-            return rows
-        names = replace(table, frame=cells.to_frame()).text(cells.name)
         distinct = names.unique()
         found = [self._exact.get(name, self._loose.get(_loose(name))) for name in distinct]
-        rows = tables.recode(names, distinct, pl.Series("asset", found, pl.UInt32))
-        table.reject(rows.is_null(), names, "is not in the assets table")
+        return tables.recode(names, distinct, pl.Series("asset", found, pl.UInt32))
+
+    def rows(self, table: Table, cells: pl.Series, skip_unlisted: bool) -> pl.Series:
+        """`find` a column's assets. One that is not listed is refused, or else null."""
+        if not (rows := self.exact_rows(cells)).has_nulls():
+            return rows
+        rows = self.find(names := replace(table, frame=cells.to_frame()).text(cells.name))
+        if not skip_unlisted:
+            advice = "correct it, add it there, or set skip_unlisted = true for this table"
+            table.reject(rows.is_null(), names, f"is not in the assets table; {advice}")
         return rows
 
 

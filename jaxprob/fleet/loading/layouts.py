@@ -69,7 +69,7 @@ class RowReader:
 
     def _column_for_each_tag(self, table: Table, tags: dict[str, tuple[str, str]]) -> pl.DataFrame:
         header = replace(table, rows=pl.Series([1] * len(tags)))
-        owners = self.roster.rows(header, pl.Series("the asset", [a for a, _ in tags.values()]))
+        owners = self._assets(header, pl.Series("the asset", [a for a, _ in tags.values()]))
         own = {tag: owner for tag, owner in zip(tags, owners, strict=True) if owner in self.own}
         keys = pl.DataFrame([self.folder.required_times(table, self.source), table.rows.alias(ROW)])
         cells, by_asset = self._values(table, list(own)), defaultdict(list)
@@ -85,11 +85,17 @@ class RowReader:
 
     def _keyed(self, table: Table, names: pl.Series) -> tuple[Table, pl.DataFrame]:
         """The good rows of our own assets, and the asset, time and number of each."""
-        assets = self.roster.rows(table, names)
+        assets = self._assets(table, names)
         wanted = self._good(table, assets.is_between(self.own.start, self.own.stop, "left"))
         table = table.keep(wanted)
         time = self.folder.required_times(table, self.source)
         return table, pl.DataFrame([assets.filter(wanted), time, table.rows.alias(ROW)])
+
+    def _assets(self, table: Table, names: pl.Series) -> pl.Series:
+        """An asset that is not listed gets a row that no process owns."""
+        rows = self.roster.rows(table, names, self.source.skip_unlisted)
+        self.missing["an unlisted asset"] += rows.null_count() * (0 in self.own)
+        return rows.fill_null(len(self.roster.names))
 
     def _good(self, table: Table, own: pl.Series) -> pl.Series:
         source = self.source

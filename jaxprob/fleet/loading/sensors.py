@@ -16,7 +16,7 @@ from jaxprob.fleet.processes import Processes
 from jaxprob.fleet.readings import Block, Readings, Shelf, Stored
 from jaxprob.tables import InputError, Piece, Table
 
-_BUCKETS, _BLOCK_ROWS = 32, 2**20
+_BUCKETS, _BLOCK_ROWS = 64, 2**19
 
 
 class Known(NamedTuple):
@@ -116,13 +116,18 @@ def read_sensors(
     readings, rows_read = Readings(blocks, processes), int(visits["count"].sum())
     if known:
         folder.notes.append(f"Read {rows_read:,} rows since {folder.config.clock.say(since)}.")
-    elif len(readings):
-        missing = processes.gather([dict(part.missing) for part in found])
-        counts = sum((Counter(each) for own in missing for each in own), Counter[str]())
-        folder.notes += _describe(folder, readings, len(roster.names), rows_read, counts)
+        return readings, parts
+    gathered = processes.gather([dict(part.missing) for part in found])
+    missing = sum((Counter(counts) for own in gathered for counts in own), Counter[str]())
+    if readings:
+        folder.notes += _describe(folder, readings, len(roster.names), rows_read, missing)
         folder.notes += _check_sensors(files[0], processes.stack(pl.concat(extremes)))
+    elif missing:
+        raise InputError(
+            f"{files[0]} holds no readings of the sensors in fleet.toml, only {_list(missing)}; "
+            "check their names, and set tag_pattern if tags are not like P001.vibration"
+        )
     else:
-        _refuse_unread(files[0], found, rows_read)
         folder.notes.append("Read no readings: risk will come from age and history alone.")
     return readings, parts
 
@@ -162,7 +167,9 @@ def _sorted_blocks(
 
 
 def _joined(pieces: tuple[Stored, ...]) -> pl.DataFrame:
-    return pl.concat(rows() for rows in pieces)
+    """Rows in order of time, as a log has them, need only this quick sort and no second copy."""
+    rows = pl.concat(rows() for rows in pieces)
+    return rows if rows["asset"].is_sorted() else rows.sort("asset", maintain_order=True)
 
 
 def _one_row_each(readings: pl.DataFrame) -> pl.DataFrame:
@@ -172,24 +179,16 @@ def _one_row_each(readings: pl.DataFrame) -> pl.DataFrame:
     if not filled.to_series().all():
         readings = readings.filter(filled.to_series())
     in_order = ((asset > asset.shift()) | ((asset == asset.shift()) & (time > time.shift()))).all()
-    remedies = (
-        lambda rows: rows.sort("asset", maintain_order=True),
-        lambda rows: rows.sort("asset", "time", maintain_order=True),
-        lambda rows: rows.group_by("asset", "time", maintain_order=True).mean(),
-    )
-    for remedy in remedies:
-        if readings.select(in_order).item():
-            break
-        readings = remedy(readings)
+    if not readings.select(in_order).item():
+        readings = readings.sort("asset", "time", maintain_order=True)
+    if not readings.select(in_order).item():
+        readings = readings.group_by("asset", "time", maintain_order=True).mean()
     return readings
 
 
-def _refuse_unread(file: Path, parts: list[Part], rows_read: int) -> None:
-    if rows_read or any(part.missing.get("another tag") for part in parts):
-        raise InputError(
-            f"{file} holds no readings of the sensors in fleet.toml; check their names under "
-            "[sensors], and set tag_pattern if tags are not like P001.vibration"
-        )
+def _list(missing: Counter[str]) -> str:
+    commonest = sorted(missing.items(), key=lambda item: (-item[1], item[0]))[:8]
+    return ", ".join(f"{text} ({count:,})" for text, count in commonest)
 
 
 def _check_sensors(file: Path, extremes: pl.DataFrame) -> list[str]:
@@ -205,13 +204,10 @@ def _describe(
 ) -> list[str]:
     first, last = map(folder.config.clock.say, (readings.first, readings.last))
     notes = [f"Read {len(readings):,} rows of readings, from {first} to {last}."]
-    if merged := rows_read - len(readings):
-        notes.append(
-            f"Merged or dropped {merged:,} rows that repeat an asset and time, or are blank."
-        )
+    if rows_read > len(readings):
+        notes.append(f"They came from {rows_read:,} rows, less blanks, joined by asset and time.")
     if missing:
-        commonest = sorted(missing.items(), key=lambda item: (-item[1], item[0]))[:8]
-        notes.append(f"Read as missing: {', '.join(f'{t} ({n:,})' for t, n in commonest)}.")
+        notes.append(f"Read as missing: {_list(missing)}.")
     if silent := assets - readings.census.height:
         notes.append(f"Suspect: {silent:,} assets have no readings.")
     return notes

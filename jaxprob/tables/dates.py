@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
-from jaxprob.tables.numbers import numbers
+from jaxprob.tables.decimals import numbers
 from jaxprob.tables.table import AmbiguousError, InputError, Table, recode
 
 type DateOrder = Literal["dmy", "mdy", "ymd"]
