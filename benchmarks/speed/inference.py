@@ -1,11 +1,11 @@
-"""NUTS on `models.flexible_hazard`, and a check of its fit.
+"""NUTS on a hierarchical hazard model.
 
 Every library samples the same posterior from the same rows: 4 chains of 1,000 draws on all cores,
 with its own default warm-up.
 """
 
-import os
 import time
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -24,10 +24,41 @@ def hazard_arguments(ages, knots, rate, events, groups):
     return models.Exposure(ages, none, none, groups), knots, rate, events
 
 
-class Nuts(Job):
-    """NUTS on a hierarchical hazard, for each 1,000 effective draws: pumps x weeks."""
+def plain_hazard(ages, knots, rate, events, groups):
+    """The same model, as one would write it in NumPyro alone."""
+    import jax.numpy as jnp
+    from numpyro import deterministic, distributions, sample
 
-    sizes = (45, 30), (200, 78)
+    normal, log_age = distributions.Normal, np.log(np.maximum(knots, knots[1] / 3))
+    walk = 0.4 * sample("bend", normal().expand([len(knots)])).cumsum()
+    shape = sample("age_power", normal(0, 0.7)) * (log_age - log_age.mean()) + walk - walk.mean()
+    baseline, stress = jnp.exp(sample("log_rate", normal(np.log(rate), 2)) + shape), 0
+    for factor, size in LEVELS.items():
+        spread = sample(f"{factor}_spread", distributions.HalfNormal(0.3))
+        effect = spread * sample(f"{factor}_z", normal().expand([size]))
+        stress += deterministic(f"{factor}_effect", effect)[groups[factor]]
+    sample("events", distributions.Poisson(jnp.exp(stress) * (ages @ baseline)), obs=events)
+
+
+def with_numpyro(model):
+    """Chains on two cores, or together on an accelerator. `MCMC.run` would compile every time."""
+    import jax
+    from numpyro.infer import MCMC, NUTS
+
+    def chain(key):
+        run = MCMC(NUTS(model), num_warmup=500, num_samples=1000, progress_bar=False)
+        run.run(key)
+        return run.get_samples()
+
+    on_cpu, seeds = jax.default_backend() == "cpu", count()
+    chains = jax.pmap(partial(jax.lax.map, chain)) if on_cpu else jax.jit(jax.vmap(jax.vmap(chain)))
+    return lambda: chains(jax.random.split(jax.random.key(next(seeds)), (2, 2)))
+
+
+class Nuts(Job):
+    """NUTS on a hierarchical hazard, 1,000 effective draws: pumps x weeks."""
+
+    sizes = (80, 30), (200, 78)
     targets = (((200, 78), 3),)
     interfaces, tolerance = ("NumPy",), 0.1
 
@@ -44,8 +75,19 @@ class Nuts(Job):
             age = np.where(failed[:, week], 0, age + 1)
         ages, failed = ages.ravel(), failed.ravel()
         spells = models.spells(ages + 1, failed, start=ages, groups=groups, num_knots=8)
-        arrays = models.age_basis(ages + 0.5, spells.knots), spells.knots, spells.typical_rate
-        return *map(np.asarray, arrays), failed.astype(int), groups
+        basis, events, groups = self.rows(spells)
+        arrays = map(np.asarray, (basis, spells.knots, spells.typical_rate, events))
+        return *arrays, {factor: np.asarray(codes) for factor, codes in groups.items()}
+
+    def rows(self, spells):
+        from jaxprob import models
+
+        middle = (spells.start + spells.stop) / 2
+        return (
+            models.age_basis(middle, spells.knots),
+            spells.failed.astype(int),
+            spells.design.groups,
+        )
 
     def answer(self, draws):
         return float(np.mean(draws["station_spread"]))
@@ -74,24 +116,9 @@ class Nuts(Job):
             inference.fit(models.flexible_hazard, *args, seed=next(seeds), **options).posterior
         )
 
-    @peer()
+    @peer(JAX_NUM_CPU_DEVICES="2")
     def numpyro(self, *rows):
-        import jax
-        from numpyro.infer import MCMC, NUTS
-
-        if not jax.config.jax_num_cpu_devices > 0:
-            jax.config.update("jax_num_cpu_devices", min(os.cpu_count(), 2))
-        from jaxprob import models
-
-        def chain(key):
-            kernel = NUTS(models.flexible_hazard)
-            run = MCMC(kernel, num_warmup=500, num_samples=1000, progress_bar=False)
-            run.run(key, *hazard_arguments(*rows), levels=LEVELS)
-            return run.get_samples()
-
-        # Compiled once, where MCMC.run would compile on every call.
-        chains, seeds = jax.pmap(lambda pair: jax.lax.map(chain, pair)), count()
-        return lambda: chains(jax.random.split(jax.random.key(next(seeds)), (2, 2)))
+        return with_numpyro(partial(plain_hazard, *rows))
 
     @peer("nutpie")
     def nutpie(self, ages, knots, rate, events, groups):
@@ -104,9 +131,9 @@ class Nuts(Job):
             shape = pm.Normal("age_power", 0, 0.7) * (log_age - log_age.mean()) + walk - walk.mean()
             baseline = pm.math.exp(pm.Normal("log_rate", np.log(rate), 2) + shape)
             stress = 0
-            for factor, count in LEVELS.items():
+            for factor, size in LEVELS.items():
                 effect = pm.HalfNormal(f"{factor}_spread", 0.3) * pm.Normal(
-                    f"{factor}_z", shape=count
+                    f"{factor}_z", shape=size
                 )
                 stress += pm.Deterministic(f"{factor}_effect", effect)[groups[factor]]
             mean = pm.math.exp(stress) * (ages.astype(float) @ baseline)
@@ -114,3 +141,29 @@ class Nuts(Job):
         compiled = nutpie.compile_pymc_model(model)
         options, seeds = {"chains": 4, "draws": 1000, "progress_bar": False}, count(1)
         return lambda: nutpie.sample(compiled, seed=next(seeds), **options).posterior
+
+
+class SameModel(Nuts):
+    """NUTS as above, with NumPyro's sampler given jaxprob's own model."""
+
+    sizes, targets, nutpie = ((200, 78),), (), None
+
+    @peer(JAX_NUM_CPU_DEVICES="2")
+    def numpyro(self, *rows):
+        from jaxprob import models
+
+        return with_numpyro(
+            partial(models.flexible_hazard, *hazard_arguments(*rows), levels=LEVELS)
+        )
+
+
+class Merged(Nuts):
+    """NUTS as above, with every library given rows merged by `models.merged_exposure`."""
+
+    sizes, targets = ((200, 78),), ()
+
+    def rows(self, spells):
+        from jaxprob import models
+
+        merged = models.merged_exposure(spells)
+        return merged["exposure"].ages, merged["events"], merged["exposure"].groups

@@ -21,11 +21,11 @@ TOPICS = (
 )
 
 
-def peer(environment=None):
+def peer(environment=None, **variables):
     """Mark a contender that runs in one of `harness.ENVIRONMENTS`, or else in the project's."""
 
     def mark(method):
-        method.environment = environment
+        method.environment, method.variables = environment, variables
         return method
 
     return mark

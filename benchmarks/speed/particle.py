@@ -66,3 +66,29 @@ class Filter(Job):
             return run.logLt
 
         return lambda: np.array([score(series) for series in data])
+
+    @peer("cuthbert")
+    def cuthbert(self, data, count):
+        import cuthbert
+        import jax
+        import jax.numpy as jnp
+        from cuthbert.smc.particle_filter import build_filter
+        from cuthbertlib.resampling import adaptive, systematic
+
+        built = build_filter(
+            lambda key: SPREAD * jax.random.normal(key),
+            lambda key, x, _: MEMORY * x + SHOCK * jax.random.normal(key),
+            lambda _, x, y: jax.scipy.stats.norm.logpdf(y, 0, jnp.exp(x / 2)),
+            count,
+            adaptive.ess_decorator(systematic.resampling, 0.5),
+        )
+
+        def score(series):
+            (first, rest), returns = series
+            states = cuthbert.filter(built, returns, built.init_prepare(key=first), key=rest)
+            return states.log_normalizing_constant[-1]
+
+        # In turn, which lets a series skip resampling, is faster than under vmap.
+        run = jax.jit(lambda keys, data: jax.lax.map(score, (keys, data)))
+        keys, data = jax.random.split(jax.random.key(0), (len(data), 2)), jnp.asarray(data)
+        return lambda: run(keys, data)

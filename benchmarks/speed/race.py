@@ -48,5 +48,5 @@ def race(name, job, *, peers=True, growth=True):
         rows["jaxprob"][0]["cached process"] = again[0]["process"]
         for library, method in job.peers().items() if peers else ():
             python = peer_python(method.environment) if method.environment else sys.executable
-            rows[library] = run(name, library, python, folder, len(job.sizes))
+            rows[library] = run(name, library, python, folder, len(job.sizes), **method.variables)
     return rows

@@ -23,40 +23,49 @@ def shape(size):
     return " x ".join(f"{n:,}" if isinstance(n, int) else str(n) for n in size)
 
 
-def rivals(job, rows, index):
-    """The peers' rows at one size, without those that failed to give an answer."""
-    peers = {name: r[index] for name, r in rows.items() if name != "jaxprob"}
-    peers = {name: row for name, row in peers.items() if math.isfinite(row["answer"])}
+def rounded(rows):
+    return [
+        {k: f"{v:.3g}" if isinstance(v, float) and v < 999 else v for k, v in row.items()}
+        for row in rows
+    ]
+
+
+def fastest_peer(job, rows, index):
+    """Its name and row at one size. A peer whose answer is not ours is marked."""
+    peers = [(name, row[index]) for name, row in rows.items() if name != "jaxprob"]
+    name, best = min(peers, key=lambda pair: pair[1]["warm"], default=(None, None))
     ours = rows["jaxprob"][index]["answer"]
-    for name, row in peers.items():
-        if not math.isclose(row["answer"], ours, rel_tol=job.tolerance):
-            print(f"UNEQUAL: {job.title()} {job.sizes[index]}: {ours}, {name} {row['answer']}")
-    return peers
+    if best and not math.isclose(best["answer"], ours, rel_tol=job.tolerance):
+        name += f" (its answer is {best['answer']:.4g}, ours {ours:.4g})"
+    return name, best
 
 
-def warm_table(results):
-    """One line for each job and size, the furthest below its target first."""
+def warm_table(results, slow):
+    """A line for each job and size that has a target, or else that has none. The worst is first."""
     lines = []
     for job, rows in results:
         for index, size in enumerate(job.sizes):
-            ours, peers = rows["jaxprob"][index], rivals(job, rows, index)
-            name, best = min(peers.items(), key=lambda p: p[1]["warm"], default=("", ours))
-            target = dict(job.targets).get(size, 2 if best["warm"] > SLOW else 0)
+            ours, (name, best) = rows["jaxprob"][index], fastest_peer(job, rows, index)
+            theirs = best["warm"] if best else 0
+            target = dict(job.targets).get(size, 2 * (theirs > SLOW)) if best else 0
             on_jax = ours["interfaces"].get("JAX")
-            ratios = [best["warm"] / seconds for seconds in (ours["warm"], on_jax) if seconds]
-            verdict = f"{target}x" if min(ratios) >= target else f"**{target}x missed**"
+            ratios = [theirs / seconds for seconds in (ours["warm"], on_jax) if seconds]
             line = {
                 "Job": job.title(),
                 "Size": shape(size),
                 "NumPy input": duration(ours["warm"]),
                 "JAX input": duration(on_jax),
-                "Fastest peer": f"{name} {duration(best['warm'])}" if peers else "",
-                "Ratio": " / ".join(map(times, ratios)) if peers else "",
-                "Target": verdict if target and peers else "",
-                "First call": duration(ours["first"]),
-                "Peak MB, ours / peer": f"{ours['megabytes']:.0f} / {best['megabytes']:.0f}",
+                "Fastest peer": f"{name} {duration(theirs)}" if best else "",
+                "Ratio": " / ".join(map(times, ratios)) if best else "",
             }
-            lines.append(((not target, min(ratios) / (target or 1)), line))
+            if slow and target:
+                line["Target"] = f"{target}x" if min(ratios) >= target else f"**{target}x missed**"
+                line["Peak MB, ours / theirs"] = (
+                    f"{ours['megabytes']:.0f} / {best['megabytes']:.0f}"
+                )
+            line["First call"] = duration(ours["first"])
+            if bool(target) == slow:
+                lines.append((min(ratios) / (target or 1), line))
     return [line for _, line in sorted(lines, key=lambda pair: pair[0])]
 
 
