@@ -68,6 +68,29 @@ def as_floats(
     return array.astype(np.float32 if jnp.issubdtype(array.dtype, jnp.floating) else float)
 
 
+def as_labels(values: Any, name: str) -> AnyArray:
+    """Return labels of any type, such as groups' names, as an array that can be sorted."""
+    if is_traced(values):
+        return jnp.asarray(values)
+    column = np.asarray(values)
+    if column.dtype == object:
+        items = column.ravel().tolist()
+        # NaN is unequal to itself, and pandas' NA is neither equal nor unequal.
+        present = [item is not None and str(item == item) == "True" for item in items]
+        require(np.array(present, bool), f"{name} must not have a missing label")
+        column = np.array(items).reshape(column.shape)
+    return column.astype(str) if column.dtype.kind == "O" else column
+
+
+def as_groups(values: Any, name: str, count: int) -> AnyArray:
+    """`as_labels` for a column of `count` rows, none of them missing."""
+    labels = as_labels(values, name)
+    if labels.shape != (count,):
+        raise ValueError(f"{name} must have shape ({count},), one for each row; got {labels.shape}")
+    require(labels == labels, f"{name} must not have a missing label")
+    return labels
+
+
 def same_shape(**arrays: AnyArray) -> None:
     """Raise unless the arrays have one shape, so that `(n, 1)` never broadcasts against `(n,)`."""
     if len({array.shape for array in arrays.values()}) > 1:

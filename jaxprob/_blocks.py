@@ -1,6 +1,8 @@
 """Passes over large arrays that stay in cache."""
 
+import math
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import Any
 
 import jax
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 
 from jaxprob._arrays import AnyArray
 
-_BLOCK_CELLS = 2**20
+_BLOCK_CELLS, _BLOCK_ROWS = 2**20, 2**17
 _ALIGNMENT = 64
 
 
@@ -25,7 +27,9 @@ def on_device(values: AnyArray) -> Array:
     dtype = np.dtype(jax.dtypes.canonicalize_dtype(values.dtype))
     large = values.size >= _BLOCK_CELLS // 4
     if large and not _is_adoptable(values, dtype):
-        values = _aligned_copy(values, dtype)
+        aligned = aligned_empty(values.shape, dtype)
+        aligned[...] = values
+        values = aligned
     placed: Array = jax.device_put(values, may_alias=large)
     return placed
 
@@ -47,12 +51,45 @@ def _is_adoptable(values: NDArray[Any], dtype: np.dtype[Any]) -> bool:
     return aligned and values.dtype == dtype and values.flags.c_contiguous
 
 
-def _aligned_copy(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    spare = np.empty(values.size + _ALIGNMENT, dtype)
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """An uninitialised host array that XLA can adopt without a copy."""
+    spare = np.empty(math.prod(shape) + _ALIGNMENT, dtype)
     start = -spare.ctypes.data % _ALIGNMENT // dtype.itemsize
-    aligned = spare[start : start + values.size].reshape(values.shape)
-    aligned[...] = values
-    return aligned
+    return spare[start : start + math.prod(shape)].reshape(shape)
+
+
+def rows_index(rows: slice, axis: int) -> Any:
+    """The index that takes `rows` along an axis that is 0, or counted from the end."""
+    return (..., rows, *[slice(None)] * (-1 - axis)) if axis else rows
+
+
+def streamed[T](function: Callable[..., T], columns: tuple[Any, ...], row_axis: int) -> T:
+    """Apply a compiled map of rows to host data, a block at a time. The results are NumPy.
+
+    Fresh memory for a whole copy of the data would cost more than most work on them does.
+    """
+    count = len(columns[0])
+    size = max(1, min(count, _BLOCK_ROWS, _BLOCK_CELLS * count // columns[0].size))
+    # The last block overlaps the one before, so that all have one shape.
+    blocks = [slice(start, start + size) for start in (*range(0, count - size, size), count - size)]
+    hosted = [x if x is None else np.asarray(x) for x in columns]
+
+    def launch(rows: slice) -> T:
+        return function(*(x if x is None or x.ndim == 0 else x[rows] for x in hosted))
+
+    def allocate(part: Array) -> NDArray[Any]:
+        shape = list(part.shape)
+        shape[row_axis] = count
+        return aligned_empty(tuple(shape), part.dtype)
+
+    running = launch(blocks[0])
+    results: T = jax.tree.map(allocate, running)
+    for rows, following in zip_longest(blocks, blocks[1:]):
+        # The next block is copied in while this one is worked on.
+        parts, running = running, following and launch(following)
+        for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(parts), strict=True):
+            whole[rows_index(rows, row_axis)] = part
+    return results
 
 
 def each_row[T](function: Callable[..., T], *columns: Any) -> T:

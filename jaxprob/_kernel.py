@@ -9,13 +9,17 @@ import jax
 import numpy as np
 
 from jaxprob._arrays import AnyArray, is_traced, padded_size
-from jaxprob._blocks import on_device
+from jaxprob._blocks import on_device, rows_index, streamed
 
 _SMALL_CELLS, _MIN_ROWS = 2**16, 64
 
 
 def kernel[T](
-    *static: str, counts: str | None = None, row_axis: int | None = None, float64: bool = False
+    *static: str,
+    counts: str | None = None,
+    row_axis: int | None = None,
+    stream: bool = False,
+    float64: bool = False,
 ) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """Compile a function whose positional arguments are data, the largest first.
 
@@ -28,6 +32,7 @@ def kernel[T](
         counts: For a reduction, the argument that says how far each row counts: a mask, weights
             or None. It is zero in the added rows.
         row_axis: For a map of rows to rows, the results' axis of rows: 0, or from the end.
+        stream: Send large host data a block at a time. The map must not depend on a row's place.
         float64: Work on NumPy float64 data by `in_float64`. JAX would round them to float32,
             which erases residuals near 1 on targets near 1e9.
     """
@@ -37,15 +42,19 @@ def kernel[T](
         where = None if counts is None else getfullargspec(function).args.index(counts)
 
         def run(data: tuple[Any, ...], options: dict[str, Any], *, on_host: bool) -> Any:
-            if (counts is None and row_axis is None) or not is_small(data[0]):
-                return compiled(*jax.tree.map(_placed, data), **options)
-            result = compiled(*padded(*data, counts=where), **options)
+            first, apply = data[0], partial(compiled, **options)
             if row_axis is None:
-                return result
-            rows = slice(len(data[0]))
-            index: Any = (..., rows, *[slice(None)] * (-1 - row_axis)) if row_axis else rows
-            result = jax.tree.map(lambda leaf: np.asarray(leaf)[index], result)
-            return result if on_host else jax.device_put(result)
+                rows = data if counts is None else padded(*data, counts=where)
+                return apply(*jax.tree.map(_placed, rows))
+            if is_small(first):
+                result = apply(*padded(*data, counts=where))
+                index = rows_index(slice(len(first)), row_axis)
+                result = jax.tree.map(lambda leaf: np.asarray(leaf)[index], result)
+            elif stream and isinstance(first, np.ndarray) and first.size > _SMALL_CELLS:
+                result = streamed(apply, data, row_axis)
+            else:
+                return apply(*jax.tree.map(_placed, data))
+            return result if on_host else jax.tree.map(on_device, result)
 
         @wraps(function)
         def call(*data: Any, **options: Any) -> Any:

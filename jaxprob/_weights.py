@@ -3,7 +3,6 @@
 Weights are relative: scaling them changes nothing, and zero drops a row.
 """
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -59,12 +58,12 @@ def reduce_rows(
 
 
 def bin_sums(values: Array, bins: Array, num_bins: int) -> Array:
-    """Sum `(n,)` values by bin. One running total would drift by 5% over five million rows."""
+    """Sum `(n,)` values by bin, in blocks: one running total drifts by 5% over 5 million rows."""
     size = max(128, num_bins)
-    num_blocks = -(-len(values) // size)
-    cells = jnp.arange(len(values)) // size + bins * num_blocks
-    partial = jax.ops.segment_sum(values, cells, num_bins * num_blocks)
-    return partial.reshape(num_bins, num_blocks).sum(axis=1)
+    cells = jnp.arange(len(values)) // size * num_bins + bins
+    partial = jnp.zeros(-(-len(values) // size) * num_bins, values.dtype)
+    partial = partial.at[cells].add(values, mode="drop", wrap_negative_indices=False)
+    return partial.reshape(-1, num_bins).sum(axis=0)
 
 
 def ratio(top: Array, bottom: Array) -> Array:

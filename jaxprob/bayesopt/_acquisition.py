@@ -9,9 +9,20 @@ import numpy as np
 from jax import Array
 
 from jaxprob import gp
-from jaxprob._arrays import AnyArray, ArrayLike, as_floats, nan_unless, require, require_finite
+from jaxprob._arrays import (
+    AnyArray,
+    ArrayLike,
+    as_floats,
+    library,
+    nan_unless,
+    require,
+    require_finite,
+)
+from jaxprob._blocks import on_device
+from jaxprob._kernel import kernel
 from jaxprob._optimize import minimize
 from jaxprob._record import Record
+from jaxprob._weights import on_host
 
 
 def expected_improvement(mean: ArrayLike, std: ArrayLike, best: ArrayLike) -> Array:
@@ -23,7 +34,7 @@ def expected_improvement(mean: ArrayLike, std: ArrayLike, best: ArrayLike) -> Ar
         >>> round(float(expected_improvement(0.0, 1.0, 0.0)), 4)
         0.3989
     """
-    return jnp.exp(log_expected_improvement(mean, std, best))
+    return _improvement(mean, std, best, log=False)
 
 
 def log_expected_improvement(mean: ArrayLike, std: ArrayLike, best: ArrayLike) -> Array:
@@ -33,16 +44,13 @@ def log_expected_improvement(mean: ArrayLike, std: ArrayLike, best: ArrayLike) -
         >>> round(float(log_expected_improvement(40.0, 1.0, 0.0)), 2)
         -808.3
     """
-    (mean, std, best), ok = _checked(mean=mean, std=std, best=best)
-    # Subtracted before JAX rounds to float32, so that a large common offset does no harm.
-    score: Array = _log_improvement_or_gain(best - mean, std)
-    return nan_unless(ok, score)
+    return _improvement(mean, std, best, log=True)
 
 
 def lower_confidence_bound(mean: ArrayLike, std: ArrayLike, kappa: ArrayLike = 2.0) -> Array:
     """`mean - kappa * std`, an optimistic outcome. Unlike the others, lower is more promising."""
     (mean, std, kappa), ok = _checked(mean=mean, std=std, kappa=kappa)
-    return nan_unless(ok, jnp.asarray(mean - kappa * std))
+    return nan_unless(ok, on_device(mean - kappa * std))
 
 
 def thompson_sample(key: Array, posterior: gp.Posterior) -> Callable[[Array], Array]:
@@ -144,16 +152,24 @@ def _with_slope(z: Array) -> tuple[Array, Array]:
     return jnp.where(z > switch, jnp.log(direct), tail), jnp.where(z > switch, cdf / direct, slope)
 
 
-@jax.jit
-def _log_improvement_or_gain(gain: Array, std: Array) -> Array:
+def _improvement(mean: ArrayLike, std: ArrayLike, best: ArrayLike, *, log: bool) -> Array:
+    (mean, std, best), ok = _checked(mean=mean, std=std, best=best)
+    # Subtracted before JAX rounds to float32, so that a large common offset does no harm.
+    gain, spread = library(mean, std, best).broadcast_arrays(best - mean, std)
+    return nan_unless(ok, _improvement_or_gain(gain, spread, log=log))
+
+
+@kernel("log", row_axis=0)
+def _improvement_or_gain(gain: Array, std: Array, *, log: bool) -> Array:
     certain = std <= float(np.finfo(jnp.result_type(gain, std)).tiny) ** 0.4 * jnp.abs(gain)
     gains = certain & (gain > 0)
     log_gain = jnp.where(gains, jnp.log(jnp.where(gains, gain, 1)), -jnp.inf)
-    return jnp.where(certain, log_gain, log_improvement(gain, jnp.where(certain, 1, std)))
+    score = jnp.where(certain, log_gain, log_improvement(gain, jnp.where(certain, 1, std)))
+    return score if log else jnp.exp(score)
 
 
 def _checked(**values: ArrayLike) -> tuple[list[AnyArray], Array | bool]:
-    arrays = {name: as_floats(value, name) for name, value in values.items()}
+    arrays = {name: on_host(as_floats(value, name)) for name, value in values.items()}
     if len({array.shape for array in arrays.values()} - {()}) > 1:
         shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
         raise ValueError(f"arguments must be scalars or share one shape; got {shapes}")

@@ -1,13 +1,17 @@
 """The compiled programs that a host-driven study calls. Use them with float64 turned on."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxprob._arrays import padded_size
+from jaxprob._threads import spawn
 from jaxprob.bayesopt import _search, _surrogate
+from jaxprob.bayesopt._cube import Cube
+from jaxprob.gp._inputs import Data
 
 MIN_ROWS = 96
 """Each padded size costs a compile, which takes longer than hundreds of suggestions."""
@@ -22,6 +26,23 @@ _jit: Callable[..., Any] = partial(jax.jit, compiler_options=_OPTIONS)
 
 fit, believe = _jit(_surrogate.fit), _jit(_surrogate.believe)
 search, rank = _jit(_search.search), _jit(_search.rank)
+
+
+@cache
+def compile_together(rows: int, width: int) -> None:
+    """Compile `fit` in another thread, while this one does `search` for an objective alone."""
+    column, flags = np.zeros(rows), np.zeros(rows, bool)
+    cube = jax.device_put(Cube(*np.zeros((2, width)), *np.zeros((3, width), bool)))
+    data, start = (
+        Data(np.zeros((rows, width)), column, flags),
+        _surrogate.prior_hyperparameters(width),
+    )
+    lowered = fit.lower(data, cube, np.array(start), np.zeros(2, int), False)
+    compiling = spawn(lowered.compile)
+    model = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), lowered.out_info)
+    beliefs, draws = _search.Beliefs(model, (), flags, column), np.zeros(_search.draws_shape(width))
+    search.lower(beliefs, cube, draws, False, False).compile()
+    compiling.result()
 
 
 def padded_rows(count: int) -> int:

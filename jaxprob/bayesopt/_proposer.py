@@ -11,7 +11,7 @@ from jaxprob.bayesopt import _programs, _search
 from jaxprob.bayesopt._cube import Cube
 from jaxprob.bayesopt._design import design, design_size
 from jaxprob.bayesopt._embedding import Embedding
-from jaxprob.bayesopt._modeller import History, Modeller
+from jaxprob.bayesopt._modeller import MAX_ROWS, History, Modeller
 from jaxprob.bayesopt._space import Rows, Space
 
 Strategy = Literal["auto", "global", "trust_region", "additive", "embedding"]
@@ -127,6 +127,10 @@ class Proposer:
         number: int,
     ) -> tuple[Rows, float]:
         cube, width = view.device_cube, len(view.cube.low)
+        if options is None and not history.constraints.size and "failed" not in history.states:
+            _programs.compile_together(
+                _programs.padded_rows(min(len(history.rows), MAX_ROWS)), width
+            )
         beliefs, (_, span) = self._beliefs(history, view)
         # A greedy step beside a pending one would nearly repeat it.
         greedy = number % 2 == 1 and self._strategy != "global" and "pending" not in history.states

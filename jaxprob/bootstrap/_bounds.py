@@ -114,8 +114,7 @@ def _share_bounds(share: Array, variance: Array, worth: Worth, level: float) -> 
     share = share.clip(0, 1)
     matched = ratio(share * (1 - share), variance * worth.stretch**2)
     trials = jnp.where(worth.plain | _is_extreme(share, variance), worth.pieces, matched)
-    bounds: tuple[Array, Array] = exact_bounds(share * trials, (1 - share) * trials, level)
-    return bounds
+    return exact_bounds(share * trials, (1 - share) * trials, level=level)
 
 
 def _paired_share_bounds(

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import AnyArray, check_level, is_traced, require
+from jaxprob._arrays import AnyArray, as_groups, check_level, is_traced, require
 from jaxprob._record import Record, static
 from jaxprob.bootstrap._draws import random_below
 
@@ -115,32 +115,15 @@ def choose_design(
     if sum(option is not None for option in (strata, clusters, block_length)) > 1:
         raise ValueError("give at most one of strata, clusters and block_length")
     if strata is not None:
-        return _strata(_group_labels(strata, "strata", count))
+        return _strata(as_groups(strata, "strata", count))
     if clusters is not None:
-        return _clusters(_group_labels(clusters, "clusters", count), level)
+        return _clusters(as_groups(clusters, "clusters", count), level)
     if block_length is None:
         return Design(count, count, Worth(count, float(count), plain=True))
     if not isinstance(block_length, int | np.integer) or not 1 <= block_length <= count / 2:
         raise ValueError(f"block_length must be a whole number from 1 to {count // 2}")
     pieces = count / block_length
     return Blocks(count, count, _few_pieces(count, pieces, level), int(block_length))
-
-
-def _group_labels(groups: Any, name: str, count: int) -> AnyArray:
-    labels = groups if is_traced(groups) else np.asarray(groups)
-    if labels.shape != (count,):
-        raise ValueError(f"{name} must have shape ({count},), one for each row; got {labels.shape}")
-    if labels.dtype == object:
-        present = np.array([isinstance(label, str) or _is_present(label) for label in labels])
-        require(present, f"{name} must not be missing")
-        return labels.astype(str)
-    require(labels == labels, f"{name} must not be missing")
-    return labels
-
-
-def _is_present(label: Any) -> bool:
-    # NaN differs from itself, and pandas's NA compares as NA.
-    return label is not None and (label == label) in {True, np.True_}
 
 
 def _strata(labels: AnyArray) -> Strata:

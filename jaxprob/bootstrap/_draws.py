@@ -11,7 +11,7 @@ from jaxprob._arrays import AnyArray
 def random_bits(seed: Array, counters: Array) -> Array:
     """Hash counters to uniform 32-bit words, under a `(..., 2)` seed from `jax.random.bits`.
 
-    This fuses into the gather that uses it, which JAX's own generator does not on CPU.
+    It is one vectorised pass, which JAX's own generator is not on CPU.
     """
     return _mix(_mix(counters.astype(jnp.uint32) + seed[..., 0]) ^ seed[..., 1])
 

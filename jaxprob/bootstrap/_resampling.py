@@ -10,15 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
+from jax.sharding import Mesh
 
+from jaxprob import devices
 from jaxprob._arrays import is_traced
+from jaxprob._precision import exact_products
 from jaxprob._progress import progress
 from jaxprob._weights import ratio
 from jaxprob.bootstrap._bounds import contrast
 from jaxprob.bootstrap._designs import Design
 
 _BATCH_CELLS = 2**19
-_ROUND_CELLS = 2**30
+_ROUND_CELLS, _SPREAD_CELLS = 2**30, 2**24
 _INFLUENCE_RESAMPLES = 2000
 
 
@@ -45,31 +48,44 @@ def replicate(statistic: Flattened, models: tuple[Any, ...], seeds: Array, desig
     cells = sum(leaf.size for leaf in jax.tree.leaves(models))
     count, batch = len(seeds), max(1, _BATCH_CELLS // max(cells, 1))
     rounds = min(count, -(-count * cells // _ROUND_CELLS))
+    mesh = devices.mesh_for((models, seeds, design), large=count * cells >= _SPREAD_CELLS)
     if rounds <= 1 or is_traced(models, seeds, design):
-        resampled: Array = _replicate(statistic, models, seeds, design, batch)
+        resampled: Array = _replicate(statistic, models, seeds, design, batch, mesh)
         return resampled
     # Long work goes in rounds, to show progress and to heed an interrupt.
     parts = [
-        _replicate(statistic, models, some, design, batch).block_until_ready()
+        _replicate(statistic, models, some, design, batch, mesh).block_until_ready()
         for some in progress(np.array_split(np.asarray(seeds), rounds), "Resampling")
     ]
     return jnp.concatenate(parts, axis=-1)
 
 
-@partial(jax.jit, static_argnames=("statistic", "batch"))
+@partial(jax.jit, static_argnames=("statistic", "batch", "mesh"))
 def _replicate(
-    statistic: Flattened, models: tuple[Any, ...], seeds: Array, design: Design, batch: int
+    statistic: Flattened,
+    models: tuple[Any, ...],
+    seeds: Array,
+    design: Design,
+    batch: int,
+    mesh: Mesh | None,
 ) -> Array:
-    of_rows = _on_rows(statistic, models)
+    def on_one_device(common: tuple[tuple[Any, ...], Design], seeds: Array) -> Array:
+        of_rows, rows = _on_rows(statistic, common[0]), common[1].rows
 
-    def one(seed: Array) -> Array:
-        return of_rows(design.rows(seed))
+        def of_batch(some: Array) -> Array:
+            # Fused into the gather, the draws are not vectorised, and all takes 4 times as long.
+            drawn = jax.lax.optimization_barrier(jax.vmap(rows)(some))  # type: ignore[no-untyped-call]
+            return jax.vmap(of_rows)(drawn)
 
-    # Whole batches only: a remainder would compile the statistic again.
-    count = len(seeds)
-    num_batches = -(-count // batch)
-    batches = jnp.pad(seeds, ((0, -count % num_batches), (0, 0))).reshape(num_batches, -1, 2)
-    return jnp.moveaxis(jax.lax.collapse(jax.lax.map(jax.vmap(one), batches), 0, 2)[:count], 0, -1)
+        # Whole batches only: a remainder would compile the statistic again.
+        count = len(seeds)
+        num_batches = -(-count // batch)
+        batches = jnp.pad(seeds, ((0, -count % num_batches), (0, 0))).reshape(num_batches, -1, 2)
+        found = jax.lax.map(of_batch, batches)
+        return jax.lax.collapse(found, 0, 2)[:count]
+
+    resampled = devices.share(on_one_device, mesh, (models, design), seeds)
+    return jnp.moveaxis(devices.split(resampled, mesh, None), 0, -1)
 
 
 def _on_rows(statistic: Flattened, models: tuple[Any, ...]) -> Callable[[Array], Array]:
@@ -127,6 +143,7 @@ def _acceleration(resampled: Array, seeds: Array, design: Design) -> Array:
     def count_picks(seed: Array) -> Array:
         return nothing.at[design.picks(seed)].add(1, mode="drop", wrap_negative_indices=False)
 
+    @exact_products
     def add(influence: Array, some: tuple[Array, Array]) -> tuple[Array, None]:
         return influence + some[0] @ jax.vmap(count_picks)(some[1]), None
 

@@ -2,12 +2,15 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.scipy.special import ndtri
 
-from jaxprob._arrays import ArrayLike, as_floats, nan_unless, require, same_shape
-from jaxprob._arrays import check_level as check_level
+from jaxprob._arrays import ArrayLike, as_floats, check_level, nan_unless, require, same_shape
+from jaxprob._kernel import kernel
+from jaxprob._weights import on_host
 
-_REACH, _GRID_POINTS = 18.0, 2049
+_NODES, _STEPS = 16, 4
 
 
 def proportion_interval(
@@ -26,33 +29,60 @@ def proportion_interval(
         0.832 1.000
     """
     check_level(level)
-    hits, total = as_floats(successes, "successes"), as_floats(trials, "trials")
+    hits, total = on_host(as_floats(successes, "successes")), on_host(as_floats(trials, "trials"))
     same_shape(successes=hits, trials=total)
     ok = require((hits >= 0) & (hits <= total) & (total < jnp.inf), "need 0 <= successes <= trials")
-    ends: tuple[Array, Array] = exact_bounds(hits, total - hits, level)
-    return nan_unless(ok, ends)
+    return nan_unless(ok, exact_bounds(hits, total - hits, level=level))
 
 
-@jax.jit
-def exact_bounds(hits: Array, misses: Array, level: float) -> tuple[Array, Array]:
+@kernel(row_axis=0, stream=True)
+def exact_bounds(hits: Array, misses: Array, *, level: float) -> tuple[Array, Array]:
     """The unchecked core of `proportion_interval`."""
     a, b = jnp.stack([hits, misses]), jnp.stack([misses, hits]) + 1
-    log_odds = jnp.vectorize(_beta_quantile)(jnp.maximum(a, 1e-3), b, (1 - level) / 2)
+    log_odds = _beta_quantile(jnp.maximum(a, 1e-3), b, (1 - level) / 2)
     log_odds = jnp.where(a > 0, log_odds, -jnp.inf)
     return jax.nn.sigmoid(log_odds[0]), jax.nn.sigmoid(-log_odds[1])
 
 
-def _beta_quantile(a: Array, b: Array, tail: Array) -> Array:
-    """The log odds of a beta quantile, by summing the density on a grid about its mode.
+def _beta_quantile(a: Array, b: Array, tail: float) -> Array:
+    """The log odds of beta quantiles, by Newton's method on the log of the integrated density.
 
     Inverting `betainc` would be shorter, but in float32 it loses every digit by a million trials.
     """
-    few, many = jnp.minimum(a, b), jnp.maximum(a, b)
-    step = 2 * _REACH / _GRID_POINTS * jnp.sqrt(1 / many + 1 / few + 0.5 / few**2)
-    boundaries = step * (jnp.arange(_GRID_POINTS + 1) - _GRID_POINTS / 2)
-    offsets = boundaries[1:] - step / 2
-    # Written in the rarer outcome, where nothing large cancels.
-    towards = jnp.where(a < b, offsets, -offsets)
-    mass = jnp.exp(few * towards - (a + b) * jnp.log1p(few / (a + b) * jnp.expm1(towards)))
-    below = jnp.cumulative_sum(mass, include_initial=True)
-    return jnp.log(a / b) + jnp.interp(tail * below[-1], below, boundaries)
+    few, share = jnp.minimum(a, b), jnp.minimum(a, b) / (a + b)
+    spread, to_rarer = jnp.sqrt(1 / a + 1 / b), jnp.where(a < b, 1, -1)
+    # Gauss-Legendre nodes on [0, 1], squared to crowd them where the density is highest.
+    roots, masses = np.polynomial.legendre.leggauss(_NODES)
+    nodes, weights = (
+        jnp.asarray(x, a.dtype).reshape(-1, *[1] * a.ndim)
+        for x in ((roots + 1) ** 2 / 4, masses * (roots + 1) / 2)
+    )
+
+    def log_density(offset: Array) -> Array:
+        """Relative to the mode, and written in the rarer outcome, where nothing large cancels."""
+        towards = jnp.minimum(to_rarer * offset, 60)
+        return few * towards - (a + b) * jnp.log1p(share * jnp.expm1(towards))
+
+    def cube_root_offset(z: Array | float) -> Array:
+        """Wilson and Hilferty's approximation to the point `z` normal deviations out."""
+        return 3 * jnp.log1p(z * spread / 3)
+
+    def beyond(offset: Array, side: Array | int) -> tuple[Array, Array]:
+        """The log density at a point, and the mass on one side of it over that density."""
+        height, slope = jax.jvp(log_density, (offset,), (jnp.ones_like(offset),))
+        # Far enough for the normal middle and the exponential tail, or for the tangent, which a
+        # concave function stays under.
+        ample = cube_root_offset(8) + 16 / jnp.where(side < 0, a, b)
+        reach = 1 / jnp.maximum(-side * slope / 16, 1 / ample)
+        heights = log_density(offset + side * reach * nodes)
+        return height, reach * (weights * jnp.exp(heights - height)).sum(axis=0)
+
+    def improve(_: Array, offset: Array) -> Array:
+        height, width = beyond(offset, -1)
+        return offset - width * (height + jnp.log(width / wanted))
+
+    sides = jnp.array([-1, 1], a.dtype)
+    wanted = tail * jax.lax.map(lambda side: beyond(jnp.zeros_like(a), side)[1], sides).sum(axis=0)
+    start = -cube_root_offset(-ndtri(tail))
+    offset: Array = jax.lax.fori_loop(0, _STEPS, improve, start.astype(a.dtype))
+    return jnp.log(a / b) + offset

@@ -1,5 +1,6 @@
 """Bins of probability: (lo, hi], with the first one closed."""
 
+from functools import reduce
 from typing import Literal, NamedTuple
 
 import jax
@@ -13,6 +14,9 @@ from jaxprob.calibration._forecasts import Events
 
 type Bins = Literal["width", "mass"] | ArrayLike
 """Equal-width bins, bins of equal weight, or increasing edges."""
+
+_FEW_BINS = 32
+"""Up to so many, comparing with every edge is many times as fast as a binary search."""
 
 
 def bin_edges(events: Events, num_bins: int, bins: Bins) -> tuple[AnyArray, Array | bool]:
@@ -62,7 +66,10 @@ def _quantile_edges(probs: AnyArray, weights: AnyArray | None, shares: AnyArray)
 
 def bin_of(probs: Array, edges: Array) -> Array:
     """The bin of each probability. Edges are rounded as the values were, so 0.4 is on one."""
-    return jnp.searchsorted(edges[1:-1].astype(probs.dtype), probs, method="scan_unrolled")
+    inner = edges[1:-1].astype(probs.dtype)
+    if not 0 < len(inner) <= _FEW_BINS:
+        return jnp.searchsorted(inner, probs, method="scan_unrolled")
+    return reduce(jnp.add, ((probs > edge).astype(jnp.int32) for edge in jnp.unstack(inner)))
 
 
 class Binned(NamedTuple):

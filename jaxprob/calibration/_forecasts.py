@@ -6,10 +6,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_array, as_floats, require_codes
-from jaxprob._blocks import on_device
-from jaxprob._kernel import is_small
 from jaxprob._probabilities import require_probs, top_label
-from jaxprob._probabilities import valid_rows as valid_rows
 from jaxprob._weights import check_weights, on_host
 
 
@@ -22,13 +19,9 @@ class Events(NamedTuple):
 
 
 class Forecasts(NamedTuple):
-    """Checked input. With a column a class, the `events` are that the top label is right.
-
-    `probs` are as they were given, and `placed` are the same, ready for a compiled function.
-    """
+    """Checked input. With a column a class, the `events` are that the top label is right."""
 
     probs: AnyArray
-    placed: AnyArray
     labels: AnyArray
     events: Events
     ok: Array | bool
@@ -43,11 +36,10 @@ def check_forecasts(probs: ArrayLike, labels: ArrayLike, weights: ArrayLike | No
         p = on_host(p)
         ok &= weights_ok & require_probs(p)
         p = p.clip(0, 1)
-        return Forecasts(p, p, y, Events(p, y, w), ok)
-    placed = p if is_small(p) else on_device(p)
-    confidence, correct, valid = top_label(placed, y)
+        return Forecasts(p, y, Events(p, y, w), ok)
+    confidence, correct, valid = top_label(p, y)
     ok &= weights_ok & require_probs(p, valid=valid)
-    return Forecasts(p, placed, y, Events(confidence, correct, w), ok)
+    return Forecasts(p, y, Events(confidence, correct, w), ok)
 
 
 def check_labels(labels: ArrayLike, scores: AnyArray, name: str) -> tuple[AnyArray, Array | bool]:

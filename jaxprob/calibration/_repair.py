@@ -52,7 +52,7 @@ class Repair(Record):
         return jax.nn.log_softmax(logits)
 
 
-@kernel("log", row_axis=0)
+@kernel("log", row_axis=0, stream=True)
 def _apply(scores: Array, *, repair: Repair, log: bool) -> tuple[Array, Array]:
     logits = scores if scores.ndim == 2 else _two_columns(scores)
     log_probs = repair._log_probs(logits).astype(logits.dtype)

@@ -109,25 +109,31 @@ def solve_isotonic(
     data: Training, prior: float = 0.5, keep_order: bool = True, max_knots: int = 10_000
 ) -> IsotonicRegression:
     """The core of `fit_isotonic`."""
-    odds = log_odds(data.logits)
+    odds = _odds_to_sort(data)
     # Known values are sorted by NumPy, which on CPU is many times as fast as XLA.
-    order = library(odds).argsort(on_host(odds).T)
+    order = library(odds).argsort(on_host(odds)).astype(np.int32)
     fitted: IsotonicRegression = _isotonic(data, odds, order, prior, keep_order, max_knots)
     return fitted
+
+
+@jax.jit
+def _odds_to_sort(data: Training) -> Array:
+    """A row for each class, in which rows of weight zero will come last."""
+    return jnp.where(data.weights > 0, log_odds(data.logits).T, jnp.inf)
 
 
 @partial(jax.jit, static_argnames=("keep_order", "max_knots"))
 def _isotonic(
     data: Training, odds: Array, order: Array, prior: float, keep_order: bool, max_knots: int
 ) -> IsotonicRegression:
-    count, size = (data.weights > 0).sum(), min(len(odds), max_knots)
+    count, size = (data.weights > 0).sum(), min(len(data.weights), max_knots)
 
     def one_class(column: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         x, happened, weights = (row[column[2]] for row in (*column[:2], data.weights))
-        # Ties share the rank of their first row, and so a group.
-        before = jnp.cumsum(weights > 0) - (weights > 0)
-        ranks = jax.lax.cummax(jnp.where(x != jnp.roll(x, 1), before, 0))
-        groups = ranks // -(-count // size)
+        # Groups of equal size, except that one starts early rather than split a tie.
+        starts = jnp.searchsorted(x, x[jnp.arange(1, size) * -(-count // size)])
+        groups = jnp.cumsum(jnp.zeros(len(x), jnp.int32).at[starts].add(1))
+        x = jnp.where(weights > 0, x, 0)
         rows, events, moment = (bin_sums(weights * v, groups, size) for v in (1, happened, x))
         used = jnp.flatnonzero(rows > 0, size=size, fill_value=0)
         first, last = used[0], used.max()
@@ -136,9 +142,10 @@ def _isotonic(
         if keep_order:
             moment, rows = (jax.ops.segment_sum(v, blocks, size)[blocks] for v in (moment, rows))
         centres = ratio(moment, rows)
-        return jax.lax.cummax(jnp.where(rows > 0, centres, centres[first])), values
+        knots = jnp.where(rows > 0, centres, centres[first])
+        return jax.lax.cummax(knots), values
 
-    knots, values = jax.lax.map(one_class, (odds.T, _outcomes(data), order))
+    knots, values = jax.lax.map(one_class, (odds, _outcomes(data), order))
     return IsotonicRegression(**data.input_kind, knots=knots, values=values, keep_order=keep_order)
 
 

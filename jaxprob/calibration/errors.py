@@ -151,7 +151,7 @@ def _measure[T](
 def _measure_classes[T](
     statistic: Callable[[Binned], T], forecasts: Forecasts, num_bins: int, bins: Bins
 ) -> T:
-    events = Events(forecasts.placed, forecasts.labels, forecasts.events.weights)
+    events = Events(forecasts.probs, forecasts.labels, forecasts.events.weights)
     edges, ok = bin_edges(events, num_bins, bins)
     result: T = _of_classes(*events, edges=edges, statistic=statistic)
     return nan_unless(forecasts.ok & ok, result)

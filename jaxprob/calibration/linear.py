@@ -1,9 +1,9 @@
 """Spline, vector and matrix scaling: corrections to temperature scaling, shrunk towards it."""
 
+from itertools import pairwise
+
 import jax
 import jax.numpy as jnp
-import numpy as np
-import optax
 from jax import Array
 
 from jaxprob._arrays import ArrayLike, nan_unless
@@ -17,7 +17,7 @@ MAX_MATRIX_CLASSES = 2000
 
 
 class LinearScaling(Repair):
-    """`softmax(u * scales + u @ matrix + biases)`, for `u` a curve of the tempered log probability.
+    """`softmax(curve(u) * scales + u @ matrix + biases)`, for `u` the tempered log probabilities.
 
     Attributes:
         temperature: Applied first. Log probabilities are then floored at -30.
@@ -37,14 +37,16 @@ class LinearScaling(Repair):
     converged: Array
 
     def _log_probs(self, logits: Array) -> Array:
-        segments = _segments(logits, self.temperature, bent=len(self.slopes) > 1)
-        return jax.nn.log_softmax(self._logits(segments))
+        return jax.nn.log_softmax(self._logits(_tempered(logits, self.temperature)), axis=0).T
 
     @exact_products
-    def _logits(self, segments: Array) -> Array:
-        curved = jnp.tensordot(self.slopes, segments, 1)
-        mixed = 0 if self.matrix is None else curved @ self.matrix
-        return curved * self.scales + mixed + self.biases
+    def _logits(self, log_probs: Array) -> Array:
+        """Classes lie on the first axis, where sums over a few of them are fast."""
+        pieces = _pieces(log_probs, bent=len(self.slopes) > 1)
+        curved = sum(slope * piece for slope, piece in zip(self.slopes, pieces, strict=True))
+        # Were the matrix to act on the curve, steep slopes would undo its prior.
+        mixed = 0 if self.matrix is None else self.matrix.T @ log_probs
+        return curved * self.scales[:, None] + mixed + self.biases[:, None]
 
 
 def fit_spline(
@@ -120,26 +122,25 @@ def solve_linear(
     tempered = solve_temperature(data)
     separable = tempered.at_bound & (tempered.temperature < 1)
     temperature = jnp.where(separable, 1, tempered.temperature)
-    segments = _segments(data.logits, temperature, bent=bent)
-    log_probs, weights, k = segments.sum(axis=0), data.weights[:, None], data.logits.shape[1]
-    probs = jax.nn.softmax(log_probs)
-    variances = weights * probs * (1 - probs)
-    centre = (weights * log_probs).sum(axis=0) / weights.sum()
+    log_probs, weights = _tempered(data.logits, temperature), data.weights
+    k, probs = len(log_probs), jax.nn.softmax(log_probs, axis=0)
+    variances, happened = weights * probs * (1 - probs), jnp.arange(k)[:, None] == data.labels
+    centre = (weights * log_probs).sum(axis=1) / weights.sum()
 
     def information_in(feature: Array) -> Array:
-        deviations = feature - (probs * feature).sum(axis=1, keepdims=True)
-        return (weights * probs * deviations**2).sum()
+        return (weights * probs * (feature - (probs * feature).sum(axis=0)) ** 2).sum()
 
+    pieces = jnp.stack(_pieces(log_probs, bent=bent))
     # For each part: the prior's precision, and roughly the data's.
     parts: dict[str, tuple[Array | float, Array]] = {
         "slope": (1.0, information_in(log_probs)),
-        "bends": (1.0 if bent else jnp.inf, jax.lax.map(information_in, segments)),
-        "scales": (class_strength / 0.2**2, (variances * log_probs**2).sum(axis=0)),
-        "biases": (class_strength / 0.5**2, variances.sum(axis=0)),
+        "bends": (1.0 if bent else jnp.inf, jax.lax.map(information_in, pieces)),
+        "scales": (class_strength / 0.2**2, (variances * log_probs**2).sum(axis=1)),
+        "biases": (class_strength / 0.5**2, variances.sum(axis=1)),
     }
     if mixed:
         precision = jnp.where(jnp.eye(k, dtype=bool), jnp.inf, matrix_strength * k / 0.1**2)
-        parts["matrix"] = precision, ((log_probs - centre) ** 2).T @ variances
+        parts["matrix"] = precision, (log_probs - centre[:, None]) ** 2 @ variances.T
     # The search runs in units of each correction's uncertainty, where it is well conditioned.
     units = {name: jax.lax.rsqrt(prior + seen + 1e-3) for name, (prior, seen) in parts.items()}
     shrinkage = {name: 1 / (1 + (seen + 1e-3) / prior) for name, (prior, seen) in parts.items()}
@@ -158,20 +159,26 @@ def solve_linear(
         )
 
     def loss(params: dict[str, Array]) -> Array:
-        logits = build(params)._logits(segments)
-        losses: Array = optax.softmax_cross_entropy_with_integer_labels(logits, data.labels)
+        logits = build(params)._logits(log_probs)
+        logits -= jax.lax.stop_gradient(logits.max(axis=0))
+        losses = jnp.log(jnp.exp(logits).sum(axis=0)) - jnp.where(happened, logits, 0).sum(axis=0)
         penalty = sum((shrinkage[name] * params[name] ** 2).sum() for name in params)
-        return (data.weights * losses).sum() + penalty / 2
+        return (weights * losses).sum() + penalty / 2
 
     found = minimize(loss, jax.tree.map(jnp.zeros_like, units), max_iters=500)
     return build(found.params).replace(converged=found.converged)
 
 
-def _segments(logits: Array, temperature: Array, *, bent: bool) -> Array:
-    """How far each tempered log probability reaches into each piece of the curve: `(m, n, k)`."""
-    knots = np.array(_KNOTS if bent else (_KNOTS[0], _KNOTS[-1]), logits.dtype)[:, None, None]
-    log_probs = jax.nn.log_softmax((logits - logits.max(axis=1, keepdims=True)) / temperature)
-    return jnp.clip(log_probs, knots[1:], knots[:-1]) - knots[:-1]
+def _tempered(logits: Array, temperature: Array) -> Array:
+    """`(k, n)` log probabilities, floored at the last knot."""
+    shifted = logits.T - logits.T.max(axis=0)
+    return jnp.maximum(jax.nn.log_softmax(shifted / temperature, axis=0), _KNOTS[-1])
+
+
+def _pieces(log_probs: Array, *, bent: bool) -> list[Array]:
+    """How far each log probability reaches into each piece of the curve."""
+    knots = _KNOTS if bent else (_KNOTS[0], _KNOTS[-1])
+    return [jnp.clip(log_probs, low, high) - high for high, low in pairwise(knots)]
 
 
 def _check_strength(strength: float) -> None:

@@ -81,7 +81,9 @@ def _curve(
     rows = binned(probs, outcomes, weights, edges)
     counts = jax.ops.segment_sum((rows.weights > 0).astype(int), rows.bins, rows.num_bins)
     frequencies, trials = rows.mean(rows.outcomes), rows.effective_counts()
-    low, high = exact_bounds(frequencies * trials, rows.mean(1 - rows.outcomes) * trials, level)
+    low, high = exact_bounds(
+        frequencies * trials, rows.mean(1 - rows.outcomes) * trials, level=level
+    )
     mean_probs, frequencies, low, high = (
         jnp.where(counts > 0, figure, jnp.nan).astype(rows.probs.dtype)
         for figure in (rows.mean(rows.probs), frequencies, low, high)

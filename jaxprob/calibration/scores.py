@@ -68,7 +68,7 @@ def brier_score(
         0.025
     """
     forecasts = check_forecasts(probs, labels, weights)
-    errors = _squared_errors(forecasts.placed, forecasts.labels)
+    errors = _squared_errors(forecasts.probs, forecasts.labels)
     return reduce_rows(errors, forecasts.events.weights, per_row, forecasts.ok)
 
 
@@ -85,7 +85,7 @@ def accuracy(
     return reduce_rows(on_host(correct).astype(p.dtype), w, per_row, forecasts.ok)
 
 
-@kernel(row_axis=0)
+@kernel(row_axis=0, stream=True)
 def _squared_errors(probs: Array, labels: Array) -> Array:
     def summed(rows: Array, label: Array) -> Array:
         return jnp.square(rows - jax.nn.one_hot(label, rows.shape[1], dtype=rows.dtype)).sum(axis=1)

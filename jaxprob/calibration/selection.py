@@ -126,7 +126,11 @@ def _candidates(count: int, num_classes: int) -> dict[str, _Solver]:
     if few or count >= 10 * num_classes:
         strengths |= {"shrunk vector": (16.0, np.inf), "vector": (1.0, np.inf)}
     if few:
-        strengths |= {"shrunk matrix": (1.0, 16.0), "matrix": (1.0, 1.0)}
+        strengths |= {
+            "shrunk matrix": (1.0, 16.0),
+            "matrix": (1.0, 1.0),
+            "loose matrix": (1.0, 1 / 16),
+        }
     solve = partial(solve_linear, bent=True, mixed=few)
     return simple | {
         name: partial(solve, class_strength=own, matrix_strength=mixed)

@@ -12,6 +12,7 @@ from jaxprob._arrays import (
     ArrayLike,
     as_array,
     as_floats,
+    as_labels,
     is_traced,
     library,
     require,
@@ -100,7 +101,7 @@ class Rows:
 
     def codes(self, values: Any, name: str, names: Names) -> AnyArray:
         """The position in `names` of each value of a column."""
-        column = self._align(_as_labels(values), name, blank=None)
+        column = self._align(_as_labels(values, name), name, blank=None)
         if column.ndim not in self._ranks:
             raise ValueError(f"{name} must have 1 dimension; got shape {column.shape}")
         codes: AnyArray
@@ -124,7 +125,7 @@ class Rows:
         """Codes and names of optional groups: `range(num_groups)`, or else the values seen."""
         if values is None:
             return None, None
-        column = self._align(_as_labels(values), name, blank=None)
+        column = self._align(_as_labels(values, name), name, blank=None)
         if num_groups is not None:
             names: Names = tuple(range(num_groups))
         elif is_traced(column):
@@ -157,7 +158,7 @@ class Rows:
 
 def class_names(classes: Sequence[Hashable] | ArrayLike | None, count: int) -> Names:
     """The label of each of `count` columns: `classes`, or else 0, 1, ..."""
-    names = tuple(range(count) if classes is None else _as_labels(classes).tolist())
+    names = tuple(range(count) if classes is None else _as_labels(classes, "classes").tolist())
     if len(names) != count or len(set(names)) != count:
         raise ValueError(f"classes must name each of the {count} columns once; got {brief(names)}")
     return names
@@ -176,14 +177,7 @@ def _distinct(column: AnyArray) -> Names:
     return tuple(label for label in np.unique(column).tolist() if label == label)
 
 
-def _as_labels(values: Any) -> AnyArray:
-    if is_traced(values):
-        return jnp.asarray(values)
-    column = np.asarray(values)
-    if column.dtype == object:
-        items = column.ravel().tolist()
-        # NaN is unequal to itself, and pandas' NA is neither equal nor unequal.
-        present = [item is not None and str(item == item) == "True" for item in items]
-        require(np.array(present, bool), "missing label")
-        column = np.array(items).reshape(column.shape)
-    return column.astype(str) if column.dtype.kind in "OM" else column
+def _as_labels(values: Any, name: str) -> AnyArray:
+    column = as_labels(values, name)
+    # Names are Python values, as which times in nanoseconds would become bare integers.
+    return column.astype(str) if column.dtype.kind == "M" else column

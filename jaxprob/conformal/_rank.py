@@ -26,7 +26,7 @@ class Alpha(NamedTuple):
 
 def parse_alpha(alpha: ArrayLike, *, tails: int = 1) -> Alpha:
     """Check rates and share each among `tails`. A bad traced rate gets the value NaN."""
-    return (_parse_once if type(alpha) is float else _parse)(alpha, tails)
+    return _parse_once(alpha, tails) if type(alpha) is float else _parse(alpha, tails)
 
 
 def _parse(alpha: ArrayLike, tails: int) -> Alpha:

@@ -6,13 +6,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxprob._arrays import AnyArray, library
+from jaxprob._arrays import AnyArray, Floats, library
 from jaxprob._record import Record
 from jaxprob._select import first_true
 
+_SAMPLE = 4096
+
 
 class ScoreTable(Record):
-    """Scores sorted by group and then by size.
+    """Scores sorted by group and then by size, as far down as they will be looked at.
 
     Attributes:
         scores: `(n + 1,)`, ending in an infinity. Masked rows have no weight.
@@ -50,16 +52,33 @@ def in_order(
     codes: AnyArray | None,
     weights: AnyArray | None,
     num_groups: int,
+    top: float = 1.0,
 ) -> list[AnyArray | None]:
-    """Sort the columns for `tabulate`. On known values NumPy does it, ten times as fast as XLA."""
+    """Sort the columns for `tabulate`. On known values NumPy does it, ten times as fast as XLA.
+
+    If only the `top` share of the weight will be looked at, the lower scores may stay unsorted.
+    """
     xp = library(scores, mask, codes, weights)
     if mask is None and codes is None and weights is None:
         return [xp.sort(xp.asarray(scores)), None, None, None]
-    order = xp.argsort(xp.asarray(scores))
+    if xp is np and codes is None and weights is not None and len(scores) > _SAMPLE / top:
+        order = _top_in_order(np.asarray(scores), np.asarray(weights), mask, top)
+    else:
+        order = xp.argsort(xp.asarray(scores))
     if codes is not None:
         groups = xp.asarray(codes if mask is None else xp.where(mask, codes, num_groups))
         order = order[xp.argsort(groups.astype(np.min_scalar_type(num_groups))[order], stable=True)]
     return [None if x is None else xp.asarray(x)[order] for x in (scores, mask, codes, weights)]
+
+
+def _top_in_order(scores: Floats, weights: Floats, mask: AnyArray | None, top: float) -> AnyArray:
+    weights = weights if mask is None else weights * np.asarray(mask)
+    sample = np.sort(scores[:: len(scores) // _SAMPLE])
+    high = scores >= sample[int(len(sample) * max(1 - 1.5 * top, 0))]
+    upper = np.flatnonzero(high)
+    if not weights[upper].sum() > 1.01 * top * weights.sum():
+        return np.argsort(scores)
+    return np.concatenate([np.flatnonzero(~high), upper[np.argsort(scores[upper])]])
 
 
 def tabulate(

@@ -176,7 +176,7 @@ def _predict(
     return nan_unless(rows.ok, bounds)
 
 
-@kernel("sides", row_axis=-1, float64=True)
+@kernel("sides", row_axis=-1, stream=True, float64=True)
 def band_scores(
     lower: Array, upper: Array | None, targets: Array, scale: Array | None, *, sides: Sides
 ) -> list[Array]:
@@ -195,7 +195,7 @@ def band_scores(
     return by_side.get(sides, [jnp.maximum(below, above)])
 
 
-@kernel(row_axis=-1, float64=True)
+@kernel(row_axis=-1, stream=True, float64=True)
 def _bounds(*columns: Array | None, fitted: Intervals) -> tuple[Array, Array]:
     def one(
         lower: Array,

@@ -8,6 +8,7 @@ from jaxprob._arrays import AnyArray, ArrayLike, as_floats, nan_unless
 from jaxprob._blocks import each_row
 from jaxprob._kernel import kernel
 from jaxprob._record import Record
+from jaxprob._weights import on_host
 from jaxprob.conformal._inputs import Rows
 from jaxprob.conformal._rank import parse_alpha
 from jaxprob.conformal.intervals import band_scores
@@ -25,7 +26,7 @@ class LifetimeBounds(Record):
 
     threshold: Threshold
     horizon: AnyArray
-    test_weight: Array | None
+    test_weight: AnyArray | None
 
     def predict(self, predictions: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
         """`(m,)` lower bounds in `[0, horizon]`, or `(a, m)` for several alphas.
@@ -96,7 +97,7 @@ def fit_lifetime_bounds(
     elif failed is not None:
         rows.require((kept & (ages >= limit)).any(), "no unit reaches the horizon; lower it")
         masses = _censoring_weights(ages, rows.flags(failed, "failed"), kept, horizon=limit)
-        test_weight = masses.max()
+        test_weight = on_host(masses).max()
     scores = _scores(lives, ages, horizon=limit)
     threshold = calibrate(scores, parse_alpha(alpha), rows, weights=masses)
     threshold.warn_if_outweighed(None, test_weight)

@@ -1,11 +1,16 @@
 """Thresholds that follow a stream, and hold their long-run coverage however it drifts."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxprob._arrays import ArrayLike, as_floats, epsilon, nan_unless, require
+from jaxprob._blocks import on_device
+from jaxprob._kernel import padded
 from jaxprob._record import Record
+from jaxprob._weights import on_host
 from jaxprob.conformal._inputs import Rows
 from jaxprob.conformal._rank import parse_alpha
 from jaxprob.conformal.thresholds import quantile
@@ -139,10 +144,14 @@ def run_stream[S: (AdaptiveState, TrackingState)](
         [3.0, 3.75, 3.5]
     """
     step = _adaptive_step if isinstance(state, AdaptiveState) else _tracking_step
-    return _scan(step, state, as_floats(scores, "scores", ndim=1))  # type: ignore[no-any-return]
+    values = as_floats(scores, "scores", ndim=1)
+    last, steps = _scan(state, *padded(values, None, counts=1), step=step)
+    return last, jax.tree.map(lambda column: on_device(on_host(column)[: len(values)]), steps)
 
 
-_scan = jax.jit(lax.scan, static_argnums=0)
+@jax.jit(static_argnames="step")
+def _scan(state: Any, scores: Array, real: Array | None, *, step: Any) -> Any:
+    return lax.scan(step, state, scores if real is None else jnp.where(real, scores, jnp.nan))
 
 
 def _settings(rows: Rows, alpha: float, step_size: ArrayLike, like: Array) -> tuple[Array, Array]:

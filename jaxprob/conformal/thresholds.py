@@ -151,7 +151,8 @@ def calibrate(
     size, rest = len(names or [0]), None
     columns = [scores, rows.mask, codes, weights]
     if weights is not None or size > _FEW_GROUPS:
-        columns = in_order(scores, rows.mask, codes, weights, size)
+        top = 1.0 if is_traced(alpha) else float(alpha.value.max())
+        columns = in_order(scores, rows.mask, codes, weights, size, top)
     elif rows.mask is None and codes is None:
         columns[0], rest = split_for_sharing(scores)
     threshold = _calibrate(*columns, rest=rest, alpha=alpha, size=size)

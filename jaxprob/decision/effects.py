@@ -12,6 +12,7 @@ from jaxprob._arrays import (
     AnyArray,
     ArrayLike,
     as_floats,
+    as_groups,
     check_level,
     nan_unless,
     require,
@@ -117,8 +118,7 @@ def _evaluate(
             raise ValueError(f"predictions must have shape {(len(y), 2)}; got {model.shape}")
         ok &= require_finite(model, "predictions")
     if clusters is not None:
-        same_shape(clusters=np.asarray(clusters), outcomes=y)
-        codes = np.unique(np.asarray(clusters), return_inverse=True)[1]
+        codes = np.unique(as_groups(clusters, "clusters", len(y)), return_inverse=True)[1]
     found = _estimate(y, a == 1, p, target, model, codes, None, quantiles=_t_quantiles(level))
     return nan_unless(ok, found)
 

@@ -10,6 +10,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxprob._arrays import ArrayLike, nan_unless, require
 from jaxprob._kernel import kernel as compiled
+from jaxprob._kernel import padded
 from jaxprob._optimize import Minimum, minimize
 from jaxprob._precision import exact_products
 from jaxprob._record import Record
@@ -20,6 +21,8 @@ from jaxprob.gp._posterior import Posterior, Prediction, conditioned, evidence
 
 PRIOR_SPREAD = {"variance": 3.0, "noise": 5.0, "period": 0.5}
 """Standard deviations of the log-normal priors; 1.75 for the other hyperparameters."""
+
+_FEW_ROWS = 96
 
 
 class Fit(Record):
@@ -80,15 +83,30 @@ def fit(
         (None, True) if noise_variance is None else as_noise(noise_variance, len(data.y))
     )
     ok &= kernel_ok & noise_ok & require(data.mask.any(), "mask must leave at least one row")
+    rows = *data, noise
+    # Compiling the search takes as long as a hundred small ones, so nearby sizes share it.
+    *searched, known = padded(*rows, counts=2) if len(data.y) <= _FEW_ROWS else rows
     starts = np.arange(num_restarts)
-    return nan_unless(
-        ok, _fit(data, kernel=kernel, known_noise=noise, starts=starts, max_iters=max_iters)
+    model, converged, num_iters = _search(
+        Data(*searched), kernel=kernel, known_noise=known, starts=starts, max_iters=max_iters
     )
+    model = model if noise is None else model | {"noise": noise}
+    return nan_unless(ok, Fit(*_finish(data, **model), converged, num_iters))
 
 
 @compiled(float64=True)
 @exact_products
-def _fit(data: Data, *, kernel: Kernel, known_noise: Any, starts: Any, max_iters: int) -> Fit:
+def _finish(data: Data, *, kernel: Kernel, noise: Array, mean: Array) -> tuple[Posterior, Array]:
+    data = data.cleaned()
+    model = kernel, data, noise.astype(data.y.dtype), mean
+    return conditioned(*model), evidence(*model)
+
+
+@compiled(float64=True)
+@exact_products
+def _search(
+    data: Data, *, kernel: Kernel, known_noise: Any, starts: Any, max_iters: int
+) -> tuple[dict[str, Any], Array, Array]:
     data = data.cleaned()
     dtype = data.y.dtype
     mean, variance = jnp.mean(data.y, where=data.mask), jnp.var(data.y, where=data.mask)
@@ -123,5 +141,5 @@ def _fit(data: Data, *, kernel: Kernel, known_noise: Any, starts: Any, max_iters
 
     found = jax.lax.map(search, starts)
     best = jax.tree.map(lambda leaf: leaf[jnp.nanargmin(found.value)], found)
-    fitted = model(best.params)
-    return Fit(conditioned(*fitted), evidence(*fitted), best.converged, best.num_iters)
+    fitted, _, noise, _ = model(best.params)
+    return {"kernel": fitted, "noise": noise, "mean": mean}, best.converged, best.num_iters

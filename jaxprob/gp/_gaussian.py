@@ -8,6 +8,10 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from jaxprob._precision import exact_products
+
+_MIN_BLOCK = 128
+
 
 def with_noise(covariance: Array, noise_variance: Array, mask: Array) -> Array:
     """Add noise, and jitter on the scale of the factorisation's own rounding, then apply `mask`."""
@@ -26,9 +30,18 @@ def cholesky(covariance: Array) -> Array:
     return jax.lax.linalg.cholesky(covariance, symmetrize_input=False)
 
 
-def whiten(factor: Array, values: Array) -> Array:
-    """Solve `factor @ result = values`."""
-    return solve_triangular(factor, values, lower=True)
+@exact_products
+def whiten(factor: Array, values: Array, splits: int = 3) -> Array:
+    """Solve `factor @ result = values`.
+
+    Halving a large solve turns most of it into matrix products, which on CPU run twice as fast.
+    """
+    half = len(factor) // 2
+    if splits == 0 or half < _MIN_BLOCK or values.size < _MIN_BLOCK * len(values):
+        return solve_triangular(factor, values, lower=True)
+    top = whiten(factor[:half, :half], values[:half], splits - 1)
+    rest = values[half:] - factor[half:, :half] @ top
+    return jnp.vstack([top, whiten(factor[half:, half:], rest, splits - 1)])
 
 
 def log_density(covariance: Array, residuals: Array, mask: Array) -> Array:
@@ -49,6 +62,7 @@ def _log_kernel(covariance: Array, residuals: Array) -> Array:
 
 
 @_log_kernel.defjvp
+@exact_products
 def _log_kernel_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
@@ -56,9 +70,8 @@ def _log_kernel_jvp(
     (covariance, residuals), (d_covariance, d_residuals) = primals, tangents
     factor = cholesky(covariance)
     inverse = whiten(factor, jnp.eye(len(factor), dtype=factor.dtype))
-    with jax.default_matmul_precision("highest"):
-        whitened = inverse @ residuals
-        weights = whitened @ inverse
-        slope = (jnp.outer(weights, weights) - inverse.T @ inverse) / 2
+    whitened = inverse @ residuals
+    weights = whitened @ inverse
+    slope = (jnp.outer(weights, weights) - inverse.T @ inverse) / 2
     change = jnp.sum(slope * d_covariance) - jnp.sum(weights * d_residuals)
     return _from_factor(factor, whitened), change

@@ -71,7 +71,11 @@ class _Stationary(Kernel):
     def _correlation(self, squared_distance: Array) -> Array:
         return jnp.exp(-squared_distance / 2)
 
-    def _gaps(self, differences: Array) -> Array:
+    def _periods(self, x: Array) -> Array | None:
+        return None
+
+    def _gaps(self, differences: Array, period: Any) -> Array:
+        """The distances along one column."""
         return differences
 
     def _spectral_precision(self, key: Array, count: int) -> Array | float:
@@ -90,9 +94,19 @@ class _Stationary(Kernel):
 
     def __call__(self, a: Array, b: Array) -> Array:
         a, b = _columns(a, self.dims), _columns(b, self.dims)
-        # Subtracting before scaling keeps close points apart when they are far from the origin.
-        gaps = self._gaps(a[:, None] - b) / _per_column(self.lengthscale, "lengthscale", a)
-        return _scalar(self.variance, "variance", a) * self._correlation(jnp.sum(gaps**2, axis=-1))
+        lengths = jnp.broadcast_to(_per_column(self.lengthscale, "lengthscale", a), a.shape[1])
+
+        # A column at a time, since `(n, m, d)` differences are slow and large.
+        @jax.checkpoint
+        def add_column(total: Array, column: tuple[Any, ...]) -> tuple[Array, None]:
+            first, second, length, period = column
+            # Subtracting before scaling keeps close points apart when they are far from the origin.
+            return total + (self._gaps(first[:, None] - second, period) / length) ** 2, None
+
+        nothing = jnp.zeros((len(a), len(b)), jnp.result_type(a, b, lengths))
+        columns = a.T, b.T, lengths, self._periods(a)
+        squares, _ = jax.lax.scan(add_column, nothing, columns, unroll=8)
+        return _scalar(self.variance, "variance", a) * self._correlation(squares)
 
     def features(self, key: Array, x: Array, count: int) -> Array:
         x, (frequency, offset) = _columns(x, self.dims), jax.random.split(key)
@@ -144,13 +158,14 @@ class Periodic(_Stationary):
 
     period: ArrayLike = 1.0
 
-    def _gaps(self, differences: Array) -> Array:
-        return 2 * jnp.sin(
-            math.pi * differences / _per_column(self.period, "period", differences[0])
-        )
+    def _periods(self, x: Array) -> Array:
+        return jnp.broadcast_to(_per_column(self.period, "period", x), x.shape[1])
+
+    def _gaps(self, differences: Array, period: Any) -> Array:
+        return 2 * jnp.sin(math.pi * differences / period)
 
     def _phases(self, key: Array, x: Array, scale: Array, count: int) -> Array:
-        angle = 2 * math.pi * x / _per_column(self.period, "period", x)
+        angle = 2 * math.pi * x / self._periods(x)
         circle = jnp.hstack([jnp.cos(angle) / scale, jnp.sin(angle) / scale])
         return super()._phases(key, circle, jnp.ones_like(circle[0]), count)
 
@@ -161,7 +176,7 @@ class Periodic(_Stationary):
 class Categorical(_Stationary):
     """For integer codes: each column that differs multiplies by `exp(-1 / (2 lengthscale^2))`."""
 
-    def _gaps(self, differences: Array) -> Array:
+    def _gaps(self, differences: Array, period: Any) -> Array:
         return (differences != 0).astype(differences.dtype)
 
     def _phases(self, key: Array, x: Array, scale: Array, count: int) -> Array:

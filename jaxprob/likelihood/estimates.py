@@ -153,7 +153,8 @@ def _middles(values: Array, weights: Array | None) -> Array:
         edge = least_float(lambda x: jnp.where(known <= x, mass, -mass).sum() >= 0, values.dtype)
         return jnp.where((ordered <= edge) & (mass > 0), ordered, -jnp.inf).max()
 
-    return jax.lax.map(nearest, jnp.stack([values, -values])) * jnp.array([1, -1], values.dtype)
+    lowest, negated = jax.lax.map(nearest, jnp.stack([values, -values]))
+    return jnp.stack([lowest, -negated])
 
 
 @kernel(counts="weights")

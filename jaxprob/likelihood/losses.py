@@ -7,11 +7,19 @@ Shapes must match exactly: `(n, 1)` never broadcasts against `(n,)`.
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 
 import jaxprob.likelihood._terms as _terms
-from jaxprob._arrays import AnyArray, ArrayLike, as_floats, require, require_codes, same_shape
+from jaxprob._arrays import (
+    AnyArray,
+    ArrayLike,
+    as_floats,
+    library,
+    require,
+    require_codes,
+    same_shape,
+)
+from jaxprob._blocks import by_blocks
 from jaxprob._kernel import kernel
 from jaxprob._weights import reduce_rows
 
@@ -37,7 +45,7 @@ def absolute_error(
 ) -> Array:
     """The loss of Laplace noise. Its best constant prediction is the median."""
     errors, ok = _errors(predictions, targets)
-    return reduce_rows(abs(errors), weights, per_row, ok)
+    return reduce_rows(library(errors).abs(errors), weights, per_row, ok)
 
 
 def poisson_loss(
@@ -82,14 +90,18 @@ def _poisson_losses(log_rates: Array, targets: Array) -> Array:
     return jnp.exp(log_rates) - targets * log_rates
 
 
-@kernel(row_axis=0)
+@kernel(row_axis=0, stream=True)
 def _cross_entropies(logits: Array, labels: Array) -> tuple[Array, Array]:
+    def of_classes(rows: Array, labels: Array) -> Array:
+        # Subtracting the label's logit last would round a small loss away at 1e4.
+        top = jax.lax.stop_gradient(rows.max(axis=1))
+        own = jnp.take_along_axis(rows, labels[:, None], axis=1)[:, 0]
+        return jnp.log(jnp.exp(rows - top[:, None]).sum(axis=1)) + (top - own)
+
     if logits.ndim == 1:
-        losses = optax.sigmoid_binary_cross_entropy(logits, labels)
+        losses = -jax.nn.log_sigmoid(jnp.where(labels == 1, logits, -logits))
     else:
-        # Optax subtracts the label's logit last, which would round a small loss away at 1e4.
-        shifted = logits - jax.lax.stop_gradient(logits.max(axis=1, keepdims=True))
-        losses = optax.softmax_cross_entropy_with_integer_labels(shifted, labels)
+        losses = by_blocks(of_classes, logits, labels)
     return losses, ~jnp.isnan(losses)
 
 

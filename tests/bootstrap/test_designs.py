@@ -53,9 +53,9 @@ def test_strata_keep_their_sizes():
     [
         ({"clusters": [1, 1, 1, 1]}, "at least two"),
         ({"clusters": [1, 2]}, "one for each row"),
-        ({"clusters": ["a", "b", None, "a"]}, "missing; see row 2"),
-        ({"clusters": pd.array(["a", "b", None, "a"], dtype="string")}, "missing; see row 2"),
-        ({"strata": [1, 1, np.nan, 2]}, "missing; see row 2"),
+        ({"clusters": ["a", "b", None, "a"]}, "missing label; see row 2"),
+        ({"clusters": pd.array(["a", "b", None, "a"], dtype="string")}, "missing label; see row 2"),
+        ({"strata": [1, 1, np.nan, 2]}, "missing label; see row 2"),
         ({"strata": [1, 2, 3, 4]}, "of its own"),
         ({"block_length": 3}, "from 1 to 2"),
         ({"block_length": 2, "strata": [1, 1, 2, 2]}, "at most one"),

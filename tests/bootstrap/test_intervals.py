@@ -145,5 +145,5 @@ def test_draws_are_uniform_and_independent_along_and_across_resamples():
 def test_exact_intervals_match_scipy_at_any_size():
     hits, trials = np.array([1, 44, 2, 5e6, 0.4]), np.array([2, 50, 1e7, 1e7, 7])
     low, high = bootstrap.proportion_interval(hits, trials, level=0.99)
-    np.testing.assert_allclose(low, stats.beta.ppf(0.005, hits, trials - hits + 1), rtol=3e-4)
-    np.testing.assert_allclose(high, stats.beta.ppf(0.995, hits + 1, trials - hits), rtol=3e-4)
+    np.testing.assert_allclose(low, stats.beta.ppf(0.005, hits, trials - hits + 1), rtol=3e-5)
+    np.testing.assert_allclose(high, stats.beta.ppf(0.995, hits + 1, trials - hits), rtol=3e-5)

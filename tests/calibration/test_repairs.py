@@ -2,8 +2,10 @@ import jax
 import numpy as np
 import pytest
 from scipy.special import expit, log_expit, log_softmax, logit, softmax
+from sklearn.datasets import load_digits
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import MultinomialNB
 
 from jaxprob import calibration, storage
 
@@ -109,7 +111,7 @@ def test_one_against_the_rest_repairs_overconfidence():
         (2.5 * LOGITS, {"temperature"}),
         (np.where(softmax(LOGITS, axis=1) < 0.03, -np.inf, LOGITS), {"spline"}),
         (LOGITS + np.array([1, 0, -1]), {"vector", "shrunk vector"}),
-        (LOGITS @ np.array([[2, 1.5, 0], [0, 2, 1.5], [1.5, 0, 2]]), {"matrix", "shrunk matrix"}),
+        (LOGITS @ np.array([[2, 1.5, 0], [0, 2, 1.5], [1.5, 0, 2]]), {"matrix", "loose matrix"}),
     ],
 )
 def test_fit_picks_the_simplest_repair_that_is_needed(distorted, methods, tmp_path):
@@ -138,6 +140,19 @@ def test_fit_never_concludes_certainty_from_a_run_of_right_answers():
     fitted = calibration.fit(ODDS, ODDS > 0)
     assert fitted.method != "temperature"
     assert np.isfinite(fitted.predict_log(ODDS)).all()
+
+
+def test_a_steep_spline_does_not_loosen_the_matrix_prior():
+    # Naive Bayes is sure of everything, and its few errors call for steep slopes.
+    images, digits = load_digits(return_X_y=True)
+    logits = MultinomialNB().fit(images[::3], digits[::3]).predict_log_proba(images)
+    fitted = calibration.fit_matrix(logits[1::3], digits[1::3], strength=16, spline=True)
+    plain = calibration.fit_temperature(logits[1::3], digits[1::3])
+    ours, theirs = (
+        calibration.log_loss(repair.predict(logits[2::3]), digits[2::3])
+        for repair in (fitted, plain)
+    )
+    assert ours < 1.1 * theirs
 
 
 def test_fit_chooses_alike_when_compiled():

@@ -149,6 +149,16 @@ def test_whole_weights_act_as_repeated_scores_within_groups(seed):
     assert result.tolist() == [reference(scores[g::2].repeat(weights[g::2])) for g in (0, 1)]
 
 
+@pytest.mark.parametrize("tilt", [1, -3])
+def test_many_weighted_scores_give_numpys_quantile(tilt):
+    # Where the highest scores weigh little, sorting only those would not be enough.
+    scores = np.random.default_rng(0).normal(size=50_000)
+    weights, mask = np.exp(tilt * scores), np.arange(50_000) % 7 > 0
+    share = 0.9 * (1 + 2 / weights[mask].sum())
+    expected = np.quantile(scores, share, weights=weights * mask, method="inverted_cdf")
+    assert conformal.quantile(scores, weights=weights, mask=mask, test_weights=2) == expected
+
+
 def test_gradient_is_that_of_the_chosen_score():
     scores = jax.random.normal(jax.random.key(0), (2500,))
     np.testing.assert_array_equal(jax.grad(conformal.quantile)(scores), scores == reference(scores))

@@ -28,7 +28,18 @@ def test_predictions_match_scikit_learn_and_name_both_variances(posterior):
     np.testing.assert_allclose(found.mean, MEAN, rtol=1e-10)
     np.testing.assert_allclose(found.latent_variance, np.diag(COVARIANCE), rtol=1e-9)
     np.testing.assert_allclose(found.predictive_variance, np.diag(COVARIANCE) + 0.05, rtol=1e-9)
+    np.testing.assert_allclose(found.aleatoric, 0.05)
+    np.testing.assert_allclose(found.std**2, found.epistemic + 0.05)
     np.testing.assert_allclose(posterior.covariance(NEW), COVARIANCE, atol=1e-11)
+
+
+def test_many_rows_and_columns_match_scikit_learn():
+    x, new = np.split(np.random.default_rng(1).random((731, 11)), [531])
+    lengths, y = np.linspace(1, 3, 11), np.sin(x.sum(axis=1))
+    theirs = GaussianProcessRegressor(reference.RBF(lengths), alpha=0.05, optimizer=None).fit(x, y)
+    found = gp.condition(gp.RBF(lengths), x, y, noise_variance=0.05).predict(new)
+    expected = theirs.predict(new, return_std=True)
+    np.testing.assert_allclose([found.mean, found.epistemic**0.5], expected, atol=1e-9)
 
 
 def test_likelihood_and_its_gradient_match_scikit_learn(dtype):
