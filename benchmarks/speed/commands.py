@@ -71,8 +71,8 @@ def measure():
 def measure_growth(pumps=2000):
     """A row for each way of storing two years of hourly readings, and each command.
 
-    Compiled code is cached, except for the first run. Only loading depends on how the readings
-    are stored, so the whole run is timed on the quickest and the slowest to load.
+    Compiled code is cached, except for `run`. Only loading depends on how the readings are
+    stored, so `run` is timed on the slowest to load.
     """
     with tempfile.TemporaryDirectory() as scratch:
         root, rows = Path(scratch), []

@@ -97,7 +97,7 @@ def fit(
     """Learn a model and save it. A fit that does not converge is an error."""
     with _shared(folder, config, coordinator, processes, process) as data:
         model = jaxprob.fleet.fit(data, until, seed)
-    model.require_usable(data.config)
+        model.require_usable(data.config)
     model.save(out)
     typer.echo(f"{model}\nWrote {out}")
 

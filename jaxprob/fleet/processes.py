@@ -92,6 +92,8 @@ def connect(
     if coordinator:
         if not coordinator.rpartition(":")[2].isdecimal() or ":" not in coordinator:
             raise ValueError(f"the coordinator must be ADDRESS:PORT; got {coordinator!r}")
+        # That service swallows SIGTERM, for programs that save their work when told to stop.
+        jax.config.update("jax_enable_preemption_service", False)  # type: ignore[no-untyped-call]
         jax.distributed.initialize(
             coordinator,
             processes,

@@ -115,10 +115,10 @@ class Readings:
     def take(self, positions: NDArray[np.integer]) -> pl.DataFrame:
         """The rows at these ascending positions."""
         own = pl.concat(block.census["asset"] for block in self.blocks)
-        start = self.census.filter(pl.col("asset") < own.first())["rows"].sum() if len(own) else 0
-        taken = []
+        earlier = self.census.filter(pl.col("asset") < (own[0] if len(own) else 0))
+        start, taken = int(earlier["rows"].sum()), list[pl.DataFrame]()
         for block in self.blocks:
-            stop = start + block.census["rows"].sum()
+            stop = start + int(block.census["rows"].sum())
             wanted = positions[(positions >= start) & (positions < stop)] - start
             if len(wanted) or not taken:
                 taken.append(block.rows()[wanted])

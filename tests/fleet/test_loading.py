@@ -32,6 +32,9 @@ UNTIDY = {
         "sensors_csv": "asset,time,vib,temp\np2,2024-03-25 01:00,2.5,50\n7,2024-03-25 02:00,Bad Input,41\n"
         + "007,2024-03-25 01:00,1.5,40\n" * 2
     },
+    "a register with totals, pasted from a chat": {
+        "assets_csv": "```\n" + CLEAN["assets.csv"] + "Total,2,\n```\n"
+    },
     "a German spreadsheet": {
         "sensors_csv": "Export\n\nAsset;Time;VIB;Temp\n007;25.03.2024 01:00;1,5;40\n007;25.03.2024 02:00;;41\nP2;25.03.2024 01:00;2,5;50\n"
     },

@@ -17,7 +17,10 @@ def read_assets(folder: Folder) -> pl.DataFrame:
     source = folder.config.assets
     assets = None
     for table in folder.read("assets", source, ["asset", *_OPTIONAL]):
-        part = _read_part(folder, table)
+        names = table.text(source.name("asset"), required=False).fill_null("")
+        if (sums := names.str.contains(r"(?i)^(grand |sub)?totals?:?$")).any():
+            folder.notes.append(f"Dropped a row of totals from {table.source}.")
+        part = _read_part(folder, table := table.keep(~sums))
         assets = part if assets is None else pl.concat([assets, part])
         if assets.height > MAX_ASSETS:
             raise InputError(f"{table.source}: the limit is {MAX_ASSETS:,} assets")

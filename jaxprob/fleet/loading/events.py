@@ -19,9 +19,9 @@ def read_events(folder: Folder, roster: Roster, sensors: Readings) -> pl.DataFra
     for source in folder.config.events:
         for table in folder.read("events", source, ["asset", "time", "event"]):
             kept, events = _real_events(table, source, roster, dropped)
-            time = folder.required_times(kept, source)
-            parts.append(events.insert_column(1, time))
-            visits.append(folder.visits(table.source, time, kept.rows))
+            times = folder.required_times(kept, source)
+            parts.append(events.insert_column(1, times))
+            visits.append(folder.visits(table.source, times, kept.rows))
     logged = pl.concat(parts)
     if not sensors:
         folder.check_span(pl.concat(visits))
@@ -81,7 +81,7 @@ def _kinds(table: Table, source: Events) -> pl.Series:
     codes = table.text(source.name("event"))
     lookup = {code: meanings.get(tables.fold(code)) for code in codes.unique()}
     kinds = codes.replace_strict(lookup, default=None, return_dtype=pl.String).alias("event")
-    unknown = ", ".join(sorted(code for code, kind in lookup.items() if not kind)[:20])
+    unknown = sorted(code[:60] for code, kind in lookup.items() if not kind)[:20]
     advice = f"list each of {unknown} as one of those, or as ignore, under [events.codes]"
     table.reject(kinds.is_null(), codes, f"is not failure, service or inspection; {advice}")
     return kinds

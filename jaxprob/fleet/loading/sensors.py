@@ -89,7 +89,7 @@ def read_sensors(
         )
 
     def skip(piece: Piece) -> Part | None:
-        if piece.checksum in digests:
+        if piece.checksum and piece.checksum in digests:
             return Part(digests[piece.checksum])
         elsewhere = processes.count > 1 and _belongs_elsewhere(
             piece, source.name("asset"), roster, own
@@ -152,7 +152,7 @@ def _sorted_blocks(
     parts: list[Part], empty: pl.DataFrame, shelf: Shelf
 ) -> Iterator[tuple[Block, pl.DataFrame]]:
     """Join buckets into blocks of a useful size. Give each with its sensors' least and most."""
-    groups, size = defaultdict(list, {0: []}), 0
+    groups, size = defaultdict[int, list[Stored]](list, {0: []}), 0
     for bucket in range(_BUCKETS):
         group = size // _BLOCK_ROWS
         for stored, length in (part.rows[bucket] for part in parts if bucket in part.rows):

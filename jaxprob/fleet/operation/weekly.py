@@ -1,6 +1,7 @@
 """One week's run."""
 
 import math
+from contextlib import suppress
 
 import polars as pl
 
@@ -33,16 +34,14 @@ def update(
     """Take in the fleet's new rows, refit if that is due, plan, and log it all.
 
     Args:
-        folder: The whole history. Sensor files that are old and unchanged are not read again.
+        folder: The whole history. Readings that are old and unchanged are not filtered again.
         log: An SQLite file, made on the first run. Running again on the same rows adds nothing.
         as_of: By default, the end of the last whole period of readings.
         config: A fleet.toml kept somewhere other than `folder`.
         seed: For fits, and for the draws that `crew.explore` asks for.
     """
     with open_log(log) as book:
-        resumed = _resume(book, folder, config, as_of)
-        start, data, parts = resumed or (None, *load_parts(folder, config, Processes()))
-        now = _moment(book, data, as_of)
+        start, data, parts, now = _read(book, folder, config, as_of)
         if _refit_is_due(book, data, now):
             _refit(book, data, now, seed)
         version, model = book.working_model()
@@ -59,22 +58,20 @@ def update(
     return Review(data, model, plan, reached.recent, checks)
 
 
-def _resume(
+def _read(
     book: Logbook, folder: PathLike, config: PathLike | None, as_of: Time | None
-) -> tuple[Checkpoint, FleetData, Parts] | None:
-    """The checkpoint with the rows since, unless the whole history is needed."""
-    if not (start := book.checkpoint()):
-        return None
-    try:
-        data, parts = load_parts(folder, config, Processes(), Known(start.time, start.settled))
-    except AmbiguousError:
-        return None  # The rows that were passed over may settle it.
-    if not data.sensors and data.config.sensors.names:
-        return None
-    now = _moment(book, data, as_of)
-    if _refit_is_due(book, data, now) or not start.holds(data, parts, book.working_model()[0], now):
-        return None
-    return start, start.restore(data), parts
+) -> tuple[Checkpoint | None, FleetData, Parts, float]:
+    """The checkpoint and the rows since, if they will do, or else all the rows; and the time."""
+    if start := book.checkpoint():
+        # The rows that were passed over may settle what is ambiguous.
+        with suppress(AmbiguousError):
+            data, parts = load_parts(folder, config, Processes(), Known(start.time, start.settled))
+            if data.sensors or not data.config.sensors.names:
+                now, (version, _) = _moment(book, data, as_of), book.working_model()
+                if not _refit_is_due(book, data, now) and start.holds(data, parts, version, now):
+                    return start, start.restore(data), parts, now
+    data, parts = load_parts(folder, config, Processes())
+    return None, data, parts, _moment(book, data, as_of)
 
 
 def _refit_is_due(book: Logbook, data: FleetData, now: float) -> bool:

@@ -106,7 +106,7 @@ def best_forecaster(
     step = chain.surviving() * (1 - float(chain.sudden_risk))
     risk = 1 - np.linalg.matrix_power(step, horizon).sum(1)
     losses = [summed(_log_loss, (each, chain, risk, horizon), lanes, divide) for each in candidates]
-    return candidates[np.argmin(losses)]
+    return candidates[int(np.argmin(losses))]
 
 
 @jax.jit
