@@ -36,6 +36,9 @@ def test_commands_in_the_manual(tmp_path):
 
     history = fleet.simulate(seed=1, num_assets=40, num_stations=4, weeks=70, process="shocks")
     history.write(tmp_path / "my-fleet")
+    # `effects` needs a past plan in the log, and `init` a folder with no settings.
+    earlier = shlex.split("jaxprob fleet update my-fleet --out weekly --as-of 2025-04-21")
+    subprocess.run(earlier, cwd=tmp_path, check=True)
     (tmp_path / "my-fleet/fleet.toml").unlink()
     rng = np.random.default_rng(0)
     labels = rng.random(500) < (probs := rng.random(500))
@@ -47,7 +50,8 @@ def test_commands_in_the_manual(tmp_path):
     pages = sorted(ROOT.glob("docs/*.md"), key=lambda page: (page.stem != "fleet-data", page.stem))
     text = "\n".join(page.read_text() for page in [*pages, ROOT / "README.md"])
     shell = "\n".join(re.findall(r"^```sh\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
-    lines = re.findall(r"^jaxprob .*", shell, re.MULTILINE)
+    # A launch on a cluster names other machines, so it is never run. The tests use loopback.
+    lines = re.findall(r"^jaxprob (?!.*(?:--coordinator|--process|\\$)).*", shell, re.MULTILINE)
     commands = dict.fromkeys(tuple(shlex.split(line, comments=True)) for line in lines)
     assert commands
     for command in commands:
