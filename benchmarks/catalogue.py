@@ -84,8 +84,12 @@ def well(point):
     return -jnp.sum((point - 0.3) ** 2, axis=-1)
 
 
+def hidden_layer(weights, x):
+    return jnp.tanh(x @ weights[:3])
+
+
 def network(weights, x, key=None):
-    hidden = jnp.tanh(x @ weights[:3])
+    hidden = hidden_layer(weights, x)
     return (hidden if key is None else deep.dropout(key, hidden, 0.1)) @ weights[3]
 
 
@@ -290,7 +294,7 @@ DRIVERS = {
     "deep.fit_regressor": lambda key, x, y: deep.fit_regressor(key, x, y).predict(x),
     "deep.fit_classifier": lambda key, x, correct: deep.fit_classifier(key, x, correct).predict(x),
     "deep.fit_laplace": lambda key, x, y: deep.fit_laplace(
-        jnp.dot, x.T[:, :3], x, y, likelihood="gaussian"
+        hidden_layer, weights_from(key), x, y, likelihood="gaussian"
     ),
     "deep.evaluate": lambda means, stds, y: deep.evaluate(deep.from_regressions(means, stds), y),
     "deep.fit_deferral": lambda uncertainty, errors: deep.fit_deferral(uncertainty, errors, 0.7),

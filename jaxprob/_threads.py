@@ -22,9 +22,14 @@ def _pool() -> ThreadPoolExecutor:
 def spawn[T](function: Callable[..., T], *args: Any) -> Future[T]:
     """Start a call in another thread, with this one's precision and device."""
     precise, device = jax.enable_x64.value, jax.default_device.value
+    products = jax.default_matmul_precision.value
 
     def call() -> T:
-        with jax.enable_x64(precise), jax.default_device(device):
+        with (
+            jax.enable_x64(precise),
+            jax.default_device(device),
+            jax.default_matmul_precision(products),
+        ):
             result: T = jax.block_until_ready(function(*args))  # type: ignore[no-untyped-call]
             return result
 

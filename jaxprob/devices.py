@@ -88,6 +88,19 @@ def split[T](tree: T, mesh: Mesh | None, axis: int | None = 0) -> T:
     return divided
 
 
+def side_by_side[T](function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
+    """A kernel for `share`, from a loop for one row. A CPU is faster taking the rows in turn."""
+
+    def kernel(common: Any, rows: Any) -> T:
+        one = partial(function, common)
+        results: T = (
+            jax.lax.map(one, rows) if jax.default_backend() == "cpu" else jax.vmap(one)(rows)
+        )
+        return results
+
+    return kernel
+
+
 def share[T](kernel: Callable[[Any, Any], T], mesh: Mesh | None, common: Any, rows: Any) -> T:
     """Inside `jit`: `kernel(common, rows)`, where each device maps its own rows to results.
 

@@ -94,3 +94,24 @@ class Laplace(Job):
     def laplace_torch(self, *data):
         run = laplace_run(*data, steps=100)  # Its default.
         return lambda: [run().log_marginal_likelihood().item()]
+
+
+class Detection(Job):
+    """ROC curve and its area."""
+
+    sizes, grows = ((200,), (400_000,)), 0
+
+    def data(self, rng, rows):
+        return rng.standard_normal(rows, np.float32), 1 + rng.standard_normal(rows, np.float32)
+
+    def jaxprob(self, familiar, unfamiliar):
+        from jaxprob import deep
+
+        return lambda: deep.ood_detection(familiar, unfamiliar).auroc
+
+    @peer()
+    def scikit_learn(self, familiar, unfamiliar):
+        from sklearn.metrics import auc, roc_curve
+
+        scores, labels = np.append(familiar, unfamiliar), np.repeat([0, 1], len(familiar))
+        return lambda: auc(*roc_curve(labels, scores)[:2])

@@ -167,3 +167,49 @@ class Merged(Nuts):
 
         merged = models.merged_exposure(spells)
         return merged["exposure"].ages, merged["events"], merged["exposure"].groups
+
+
+class Loo(Job):
+    """PSIS-LOO, which calls ArviZ's smoothing: draws x rows."""
+
+    sizes, interfaces, grows = ((1000, 50), (4000, 2000)), ("NumPy",), 1
+
+    def data(self, rng, draws, rows):
+        means = rng.normal(0, rows**-0.5, (4, draws // 4, 1))
+        return means, (-0.5 * (rng.normal(size=rows) - means) ** 2).astype(np.float32)
+
+    def tree(self, means, terms):
+        import arviz as az
+
+        return az, az.from_dict({"posterior": {"mean": means}, "log_likelihood": {"y": terms}})
+
+    def jaxprob(self, *data):
+        from jaxprob import inference
+
+        _, tree = self.tree(*data)
+        return lambda: inference.loo(tree).elpd
+
+    @peer()
+    def arviz(self, *data):
+        az, tree = self.tree(*data)
+        return lambda: az.loo(tree).elpd
+
+
+class Diagnose(Loo):
+    """R-hat and effective sizes, which call ArviZ's: draws x parameters."""
+
+    sizes, grows = ((1000, 5), (4000, 400)), None
+
+    def data(self, rng, draws, parameters):
+        return (rng.standard_normal((4, draws // 4, parameters), np.float32),) * 2
+
+    def jaxprob(self, *data):
+        from jaxprob import inference
+
+        _, tree = self.tree(*data)
+        return lambda: ((found := inference.diagnose(tree)).rhat, found.ess)
+
+    @peer()
+    def arviz(self, *data):
+        az, tree = self.tree(*data)
+        return lambda: (az.rhat(tree)["mean"].max(), az.ess(tree)["mean"].min())

@@ -17,6 +17,7 @@ TOPICS = (
     "kalman",
     "particle",
     "inference",
+    "models",
     "deep",
 )
 

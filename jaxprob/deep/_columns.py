@@ -4,10 +4,9 @@ import re
 from collections import Counter
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
-from jaxprob._arrays import AnyArray, Floats, as_floats, is_traced, require
+from jaxprob._arrays import AnyArray, Floats, as_floats, library, require
 from jaxprob._record import Record, static
 from jaxprob._weights import on_host
 
@@ -41,7 +40,7 @@ class Encoder(Record):
     def __call__(self, x: Any) -> AnyArray:
         """The `(n, inputs)` encoding, whose last `num_waves` columns are the cosines."""
         table = _numbers(_split(x, self.names), self.categories)
-        xp: Any = jnp if is_traced(table, self) else np
+        xp = library(table, self)
         gaps, gappy = xp.isnan(table), np.array(self.gappy)
         require(~gaps | gappy, "x has a gap in a column that had none in training")
         z = xp.where(gaps & gappy, 0, (table - self.centre) / self.scale)
@@ -143,5 +142,5 @@ def _numbers(columns: dict[str, Any], categories: tuple[tuple[str, ...] | None, 
             cells = np.where([is_missing(cell) for cell in column], np.nan, column)
         parts.append(as_floats(cells, f"column {name!r} of x", ndim=1))
         require(abs(parts[-1]) != np.inf, f"column {name!r} of x must not be infinite")
-    table: AnyArray = (jnp if is_traced(parts) else np).column_stack(parts)
+    table: AnyArray = library(parts).column_stack(parts)
     return table

@@ -7,13 +7,14 @@ from jaxprob._arrays import (
     AnyArray,
     ArrayLike,
     check_level,
+    library,
     nan_unless,
     require,
     require_finite,
     same_shape,
 )
 from jaxprob._record import Record, static
-from jaxprob.deep.detection import check_scores, sorter
+from jaxprob.deep.detection import check_scores
 
 _STARTS = (0.05, 0.2, 0.4, 0.6, 0.8)
 
@@ -55,7 +56,7 @@ def risk_coverage(uncertainty: ArrayLike, losses: ArrayLike) -> RiskCoverage:
     loss, _ = check_scores(losses, "losses")
     same_shape(uncertainty=scores, losses=loss)
     ok &= require_finite(loss, "losses")
-    xp = sorter(scores, loss)
+    xp = library(scores, loss)
     order, kept = xp.argsort(scores), xp.arange(1, len(loss) + 1)
     scores, loss = scores[order], loss[order].astype(float)
     totals = xp.cumulative_sum(loss, include_initial=True)

@@ -3,10 +3,7 @@
 import math
 from typing import Any
 
-import jax.numpy as jnp
-import numpy as np
-
-from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced, nan_unless, require
+from jaxprob._arrays import AnyArray, ArrayLike, as_floats, library, nan_unless, require
 from jaxprob._record import Record, static
 from jaxprob._weights import on_host
 
@@ -50,7 +47,7 @@ def ood_detection(familiar: ArrayLike, unfamiliar: ArrayLike, *, recall: float =
         raise ValueError(f"recall must be above 0 and at most 1, such as 0.95; got {recall}")
     known, known_ok = check_scores(familiar, "familiar")
     novel, novel_ok = check_scores(unfamiliar, "unfamiliar")
-    xp = sorter(known, novel)
+    xp = library(known, novel)
     known, novel = xp.sort(known), xp.sort(novel)
     cuts = xp.sort(xp.concatenate([known, novel]))
 
@@ -73,8 +70,3 @@ def check_scores(values: ArrayLike, name: str) -> tuple[AnyArray, Any]:
     if not len(scores):
         raise ValueError(f"{name} has no rows")
     return scores, require(scores == scores, f"{name} must not be NaN")
-
-
-def sorter(*arrays: AnyArray) -> Any:
-    """NumPy for known values, since on CPU it sorts some 25 times as fast as XLA."""
-    return jnp if is_traced(arrays) else np

@@ -13,6 +13,7 @@ from jaxprob._arrays import (
     as_array,
     as_floats,
     is_traced,
+    library,
     nan_unless,
     require,
     require_finite,
@@ -179,7 +180,7 @@ def _check_head(head: Head, width: int) -> Array:
     bias = 0 * weight[0] if head[1] is None else as_floats(head[1], "the head's bias").reshape(-1)
     if bias.shape != weight.shape[1:]:
         raise ValueError(f"the head's bias must be {weight.shape[1:]}; got {bias.shape}")
-    stacked: Array = (jnp if is_traced(weight, bias) else np).vstack([weight, bias])
+    stacked: Array = library(weight, bias).vstack([weight, bias])
     require_finite(stacked, "the head")
     return stacked
 

@@ -15,6 +15,7 @@ from jaxprob._arrays import (
     as_floats,
     check_level,
     is_traced,
+    library,
     nan_unless,
     require,
     require_codes,
@@ -186,10 +187,9 @@ def from_logits(logits: ArrayLike) -> ClassPrediction:
         >>> print(f"{mixed.aleatoric[0]:.3f} {mixed.epistemic[0]:.3f}")
         0.000 0.693
     """
-    stack = jnp.asarray(as_floats(logits, "logits", ndim=3))
-    mixed = mix_logits(lambda index: stack[index], len(stack))
+    mixed: ClassPrediction = _mix_stack(as_floats(logits, "logits", ndim=3))
     message = "logits must not be NaN, and each row's largest must be finite"
-    return nan_unless(require(~jnp.isnan(mixed.log_probs), message), mixed)
+    return nan_unless(require(~library(mixed).isnan(mixed.log_probs), message), mixed)
 
 
 def mix_logits(draw: Callable[[Array], Array], count: int) -> ClassPrediction:
@@ -208,6 +208,11 @@ def mix_logits(draw: Callable[[Array], Array], count: int) -> ClassPrediction:
     log_probs = jnp.where(probs < tiny, highest - float(np.log(count)), log_means)
     aleatoric = entropy / count
     return ClassPrediction(log_probs, aleatoric, jnp.maximum(_entropy(log_probs) - aleatoric, 0))
+
+
+@jax.jit
+def _mix_stack(stack: Array) -> ClassPrediction:
+    return mix_logits(lambda index: stack[index], len(stack))
 
 
 def checked[T: Prediction](prediction: T) -> T:

@@ -15,6 +15,7 @@ from jaxprob._arrays import (
     Floats,
     as_floats,
     is_traced,
+    library,
     require,
     require_finite,
 )
@@ -54,7 +55,7 @@ class Regressor(Record):
     def predict(self, x: Any) -> RegressionPrediction:
         """The predictive distribution of each row, in the target's units."""
         mean, log_std, spread = map(on_host, _summarise_members(self.params, self.encoder(x)))
-        xp = jnp if is_traced(mean) else np
+        xp = library(mean)
         aleatoric = (self.scale * self.noise[0] * xp.exp(self.noise[1] * log_std)) ** 2
         epistemic = self.scale**2 * spread
         scales = ((aleatoric + epistemic) * (1 - 2 / self.dof))[None] ** 0.5

@@ -1,6 +1,7 @@
 """The one training loop. It steps several networks at once, and hands them back in rounds."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +15,9 @@ from jax.tree_util import Partial
 from jaxprob._arrays import AnyArray, Floats, is_traced
 from jaxprob._progress import progress
 from jaxprob._record import Record, static
-from jaxprob.devices import mesh_for, share
+from jaxprob._threads import cores, in_threads
+from jaxprob.deep._network import take
+from jaxprob.devices import mesh_for, share, side_by_side
 
 _NUM_ROUNDS = 40
 _SETTLED = 0.05  # Nats a row.
@@ -66,6 +69,14 @@ class OptimiserState(NamedTuple):
     moments: Any
 
 
+class _Group(NamedTuple):
+    """Networks that one program trains."""
+
+    keys: Array
+    states: Any
+    order: Array
+
+
 def host_generator(key: Array) -> np.random.Generator:
     """A NumPy generator seeded by the key. On CPU, XLA shuffles far more slowly."""
     if is_traced(key):
@@ -91,9 +102,15 @@ def rounds(
     data, order = jax.device_put((batches.data, batches.order))
     size = min(batches.size, order.shape[1])
     mesh = mesh_for((states, data)) if len(order) > 1 else None
+    count = min(cores(), len(order)) if mesh is None and jax.default_backend() == "cpu" else 1
+    groups = _grouped(key, states, order, count)
     for index in progress(range(num_rounds), "Training"):
-        states, losses = _round(key, step, states, data, order, index * length, length, size, mesh)
-        if not np.isfinite(mean := float(np.asarray(losses).mean())):
+        advance = partial(_round, (step, data, index * length, length), size, mesh)
+        # The first round stays in this thread, so that the caller's network is traced here.
+        each = in_threads if count > 1 and index > 0 else map
+        groups, losses = zip(*each(advance, groups), strict=True)
+        states, loss = _joined([group.states for group in groups], losses, len(order))
+        if not np.isfinite(mean := float(loss)):
             raise FloatingPointError(
                 f"the loss became {mean} by step {(index + 1) * length}; "
                 "scale x and y to about unit size, or lower the learning rate or step size"
@@ -101,38 +118,36 @@ def rounds(
         yield states, mean
 
 
-@jax.jit(static_argnames=("size", "mesh"))
-def _round(
-    key: Array,
-    step: Partial,
-    states: Any,
-    data: Any,
-    order: Array,
-    first: int,
-    length: int,
-    size: int,
-    mesh: Mesh | None,
-) -> tuple[Any, Array]:
-    """Each device takes some of the networks through a round, with no word to the others."""
-    num_networks, num_rows = order.shape
+@jax.jit(static_argnums=3)
+def _grouped(key: Array, states: Any, order: Array, count: int) -> tuple[_Group, ...]:
+    """Groups of one size, filled up with copies of the last network."""
+    whole = _Group(jax.random.split(key, len(order)), states, order)
+    members = np.arange(len(order) + -len(order) % count).clip(max=len(order) - 1)
+    return tuple(take(whole, some) for some in members.reshape(count, -1))
 
-    def train(common: Any, networks: Any) -> tuple[Any, Array]:
-        (step, data, first, length), (keys, states, order) = common, networks
+
+@jax.jit(static_argnums=2)
+def _joined(states: list[Any], losses: tuple[Array, ...], count: int) -> tuple[Any, Array]:
+    joined = jax.tree.map(lambda *parts: jnp.concatenate(parts)[:count], *states)
+    return joined, jnp.concatenate(losses)[:count].mean()
+
+
+@jax.jit(static_argnums=(1, 2))
+def _round(common: Any, size: int, mesh: Mesh | None, group: _Group) -> tuple[_Group, Array]:
+    """Each device takes some of the networks through a round, with no word to the others."""
+
+    def train(common: Any, network: _Group) -> tuple[_Group, Array]:
+        (step, data, first, length), (key, state, order) = common, network
 
         def advance(count: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
-            states, total = carry
-            rows = order[:, (count * size + jnp.arange(size)) % num_rows]
-            batch = jax.tree.map(lambda column: column[rows], data)
-            now = jax.vmap(jax.random.fold_in, (0, None))(keys, count)
-            states, losses = jax.vmap(step, (0, 0, 0, None))(now, states, batch, count)
-            return states, total + losses / length
+            batch = take(data, order[(count * size + jnp.arange(size)) % len(order)])
+            state, loss = step(jax.random.fold_in(key, count), carry[0], batch, count)
+            return state, carry[1] + loss / length
 
-        start = states, jnp.zeros(len(order))
-        result: tuple[Any, Array] = jax.lax.fori_loop(first, first + length, advance, start)
-        return result
+        state, loss = jax.lax.fori_loop(first, first + length, advance, (state, 0.0))
+        return _Group(key, state, order), loss
 
-    networks = jax.random.split(key, num_networks), states, order
-    return share(train, mesh, (step, data, first, length), networks)
+    return share(side_by_side(train), mesh, common, group)
 
 
 def descend(

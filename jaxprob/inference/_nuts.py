@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from jaxprob._precision import full_precision
 from jaxprob._progress import progress
 from jaxprob._threads import in_threads
-from jaxprob.devices import mesh_for, share
+from jaxprob.devices import mesh_for, share, side_by_side
 from jaxprob.inference._metric import Metric, learn_metric, unit_metric
 from jaxprob.inference._problem import Layout, Problem, tracing_alone
 
@@ -97,10 +97,7 @@ def _advance(
 
 @partial(jax.jit, static_argnums=0)
 def _advance_together(mesh: Mesh | None, common: tuple[Any, ...], chains: Any) -> Any:
-    def each(common: tuple[Any, ...], chains: Any) -> Any:
-        width = None if jax.default_backend() == "cpu" else len(chains[0])
-        return jax.lax.map(lambda chain: _advance(*common, *chain), chains, batch_size=width)
-
+    each = side_by_side(lambda common, chain: _advance(*common, *chain))
     return share(each, mesh, common, chains)
 
 

@@ -11,6 +11,7 @@ from xarray import DataTree
 
 from jaxprob._arrays import ArrayLike
 from jaxprob._record import Record
+from jaxprob._threads import in_threads
 from jaxprob.inference import _psis
 from jaxprob.inference._trees import one_site
 from jaxprob.inference.diagnostics import Diagnosis, diagnose, importance_ratios
@@ -18,7 +19,7 @@ from jaxprob.inference.diagnostics import Diagnosis, diagnose, importance_ratios
 _LEAST_DIFFERENCE = 4.0
 """Below this, models predict alike and the standard error of their difference is unreliable."""
 
-_BLOCK = 4_000_000
+_BLOCK = 250_000
 
 
 class Loo(Record):
@@ -96,7 +97,7 @@ def loo(tree: DataTree, *, groups: ArrayLike | None = None, site: str | None = N
     trusted = ratios is not None and _psis.smoothed(ratios[None])[1][0] <= good_k
     correction = ratios if ratios is not None and trusted else np.zeros(draws)
     blocks = np.array_split(terms, min(-(-terms.size // _BLOCK), terms.shape[1]), axis=1)
-    pointwise, within, k = np.concatenate([_leave_out(x.T, correction) for x in blocks], axis=1)
+    pointwise, within, k = np.hstack(in_threads(lambda x: _leave_out(x.T, correction), blocks))
     with np.errstate(invalid="ignore"):
         p = float((within - pointwise).sum())
     return Loo(

@@ -19,6 +19,8 @@ from jaxprob._arrays import (
     require_finite,
     same_shape,
 )
+from jaxprob._blocks import on_device
+from jaxprob._precision import exact_products
 from jaxprob._record import Record
 from jaxprob.models._parts import Priors, Replacing, design_effects, require_rows
 from jaxprob.models.designs import Design
@@ -114,7 +116,7 @@ class LinearFit(Record):
         if rows.shape[1] != len(self.weights):
             raise ValueError(f"x must have {len(self.weights)} features; got {rows.shape[1]}")
         ok = require_finite(rows, "x")
-        rise, noise, doubt = _predict(self, rows - self.x_centre)
+        rise, noise, doubt = _predict(self, on_device(rows - self.x_centre))
         on_host = isinstance(self.y_centre, np.ndarray | np.generic) and not is_traced(rise)
         mean = self.y_centre + (np.asarray(rise) if on_host else rise)
         return nan_unless(ok, LinearPrediction(mean, noise, doubt, self.dof))
@@ -159,7 +161,7 @@ def fit_linear_regression(
     # Centred here, before JAX rounds float64 data to float32.
     x_centre, y_centre = (a.mean(0) * intercept for a in (rows, targets))
     weights, root, *spreads = _posterior(
-        rows - x_centre, targets - y_centre, noise_std, prior_std, intercept
+        on_device(rows - x_centre), targets - y_centre, noise_std, prior_std, intercept
     )
     return nan_unless(ok, LinearFit(weights, root, x_centre, y_centre, *spreads))
 
@@ -170,7 +172,7 @@ def _features(x: ArrayLike) -> AnyArray:
 
 
 @jax.jit
-@jax.default_matmul_precision("highest")  # type: ignore[untyped-decorator]
+@exact_products
 def _posterior(
     x: Array, y: Array, noise_std: Array | None, prior_std: Array | None, intercept: Array
 ) -> tuple[Array, ...]:
@@ -206,7 +208,7 @@ def _posterior(
 
 
 @jax.jit
-@jax.default_matmul_precision("highest")  # type: ignore[untyped-decorator]
+@exact_products
 def _predict(fitted: LinearFit, centred: Array) -> tuple[Array, Array, Array]:
     doubt = fitted.centre_variance + ((centred @ fitted.root) ** 2).sum(1)
     return centred @ fitted.weights, jnp.full_like(doubt, fitted.noise_variance), doubt

@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxprob._arrays import ArrayLike, as_array, as_floats
 from jaxprob._record import Record, static
+from jaxprob.devices import side_by_side
 from jaxprob.statespace._series import as_resets
 from jaxprob.statespace._spreading import by_series
 
@@ -213,9 +214,7 @@ def _each_series(function: Callable[..., Any], state: ParticleState, data: Any) 
     """In turn on a CPU, where a series that needs no resampling can then skip it."""
     if state.fresh.ndim == 0:
         return function(state, data)
-    if jax.default_backend() != "cpu":
-        return jax.vmap(function)(state, data)
-    return jax.lax.map(lambda pair: function(*pair), (state, data))
+    return side_by_side(lambda _, pair: function(*pair))(None, (state, data))
 
 
 @jax.jit
