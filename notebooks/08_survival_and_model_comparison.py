@@ -23,13 +23,13 @@ years, failed = np.minimum(life, 5), life < 5
 # %%
 data = {
     "age": models.spells(years, failed),
-    "age, load": models.spells(years, failed, covariates={"load": load}),
-    "age, load, site": models.spells(
+    "age + load": models.spells(years, failed, covariates={"load": load}),
+    "age + load + site": models.spells(
         years, failed, covariates={"load": load}, groups={"site": site}
     ),
 }
 fits = {name: inference.fit(models.weibull_survival, spells) for name, spells in data.items()}
-full = fits["age, load, site"]
+full = fits["age + load + site"]
 az.summary(full, var_names=["shape", "slope", "site_spread"], kind="stats", ci_prob=0.9)
 
 # %% [markdown]
@@ -57,7 +57,7 @@ comparison
 # look like it. Here the observed statistics fall among the simulated ones.
 
 # %%
-copies = inference.simulate(models.weibull_survival, data["age, load, site"], posterior=full)
+copies = inference.simulate(models.weibull_survival, data["age + load + site"], posterior=full)
 check = inference.check(copies, failed=failed, limits=np.full(400, 5))
 _, axes = plt.subplots(1, len(check.observed), figsize=(11, 2.8), layout="constrained")
 for ax, statistic in zip(axes, check.observed, strict=True):
@@ -67,7 +67,7 @@ for ax, statistic in zip(axes, check.observed, strict=True):
 # This puts it all on one page to send to someone. Open `output/models.html`.
 
 # %%
-_ = report.compare_models(fits, "output/models.html", checks={"age, load, site": check})
+_ = report.compare_models(fits, "output/models.html", checks={"age + load + site": check})
 
 # %% [markdown]
 # More: [models](../docs/models.md), [fitting and comparing](../docs/inference.md).

@@ -94,7 +94,7 @@ def tables(comparison: "Comparison") -> dict[str, Table]:
             trial.method,
             "" if trial.method == "none" else str(trial.log_loss_change),
             f"{trial.before.ece:.2g}",
-            f"{trial.after.ece:.2g}",
+            "" if trial.method == "none" else f"{trial.after.ece:.2g}",
         ]
         for model in models
         if (trial := model.repair)

@@ -14,6 +14,7 @@ from jaxprob.plots import posterior as plots
 from jaxprob.report.page import picture, render
 
 _MOST_ELEMENTS, _MOST_ROWS = 12, 60
+_INFLUENCE = "Influence of each unit: scores under the dashed line are reliable"
 
 
 def compare_models(
@@ -41,7 +42,7 @@ def compare_models(
     found = inference.compare(fits, groups=groups, site=site)
 
     def figures(name: str) -> dict[str, str]:
-        drawn = {"Influence of each unit": partial(plots.pareto_k, found.loo[name])}
+        drawn = {_INFLUENCE: partial(plots.pareto_k, found.loo[name])}
         for statistic in checks[name].observed if name in checks else ():
             verdict = "not reproduced" if statistic in checks[name].misfits else "reproduced"
             drawn[f"{statistic}: {verdict}"] = partial(
