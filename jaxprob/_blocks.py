@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from jaxprob._arrays import AnyArray
 
-_BLOCK_CELLS, _BLOCK_ROWS = 2**20, 2**17
+_BLOCK_CELLS, _BLOCK_ROWS = 2**20, 2**16
 _ALIGNMENT = 64
 
 

@@ -37,6 +37,11 @@ def or_ones(weights: AnyArray | None, like: AnyArray) -> Array:
     return jnp.ones(len(like), dtype) if weights is None else jnp.asarray(weights, dtype)
 
 
+def total_weight(weights: Array | None, like: Array) -> Array:
+    """The sum of `or_ones`."""
+    return jnp.asarray(len(like), like.dtype) if weights is None else or_ones(weights, like).sum()
+
+
 def as_counts(weights: Array) -> Array:
     """Scale weights to sum to Kish's effective number of rows, which sets what they can tell."""
     return weights * ratio(weights.sum(), jnp.square(weights).sum())
@@ -45,6 +50,8 @@ def as_counts(weights: Array) -> Array:
 @kernel(counts="weights")
 def weighted_mean(values: AnyArray, weights: AnyArray | None) -> Array:
     """The mean of `(n,)` values, in which a row of weight zero counts for nothing, even if inf."""
+    if weights is None:
+        return jnp.mean(values)
     w = or_ones(weights, values)
     return (w * jnp.where(w > 0, values, 0)).sum() / w.sum()
 

@@ -11,18 +11,12 @@ from benchmarks.speed.job import Job, peer
 DEPTH = 3.32237
 """Of Hartmann-6's deepest well. The next is 4% shallower."""
 
+on_one_thread = peer("bayesopt", OMP_NUM_THREADS="1")
+"""As Optuna advises. It is faster for both peers."""
+
 
 def hartmann(budget):
     return problems.on_box(problems.hartmann6, [(0, 1)] * 6, budget)
-
-
-def one_thread():
-    """As Optuna advises. It is faster for both peers."""
-    import torch
-    from threadpoolctl import threadpool_limits
-
-    threadpool_limits(1)
-    torch.set_num_threads(1)
 
 
 class Study(Job):
@@ -47,13 +41,47 @@ class Study(Job):
         seeds = itertools.count()
         return lambda: on_function(hartmann(budget), next(seeds))
 
-    @peer("bayesopt")
+    @on_one_thread
     def optuna(self, budget):
         from benchmarks.bayesopt.optuna_loop import optuna_function
 
         seeds = itertools.count()
-        one_thread()
         return lambda: optuna_function(hartmann(budget), next(seeds))
+
+
+def bowl(x, y):
+    return 1 + (x - 2) ** 2 + (x + y) ** 2 / 3
+
+
+class CompiledStudies(Job):
+    """Compiled studies of a bowl under `vmap`, seeds x trials."""
+
+    sizes, interfaces, tolerance = ((8, 20),), ("NumPy",), 0.05
+
+    def data(self, rng, *size):
+        return size
+
+    def jaxprob(self, num_seeds, budget):
+        import jax
+
+        from jaxprob import bayesopt
+
+        space = dict.fromkeys("xy", bayesopt.Real(-5, 5))
+
+        @jax.jit
+        @jax.vmap
+        def study(key):
+            return bayesopt.minimize_compiled(key, lambda p: bowl(**p), space, budget).best_value
+
+        keys = jax.random.split(jax.random.key(0), num_seeds)
+        return lambda: study(keys)
+
+    @on_one_thread
+    def optuna(self, num_seeds, budget):
+        from benchmarks.bayesopt.optuna_loop import optuna_function
+
+        problem = problems.on_box(lambda point: bowl(*point), [(-5, 5)] * 2, budget)
+        return lambda: [min(optuna_function(problem, seed)) for seed in range(num_seeds)]
 
 
 class Suggestion(Job):
@@ -86,11 +114,10 @@ class Suggestion(Job):
         optimizers = list(map(told, x, losses))
         return lambda: list(optimizers.pop().ask().values())
 
-    @peer("bayesopt")
+    @on_one_thread
     def botorch(self, x, losses):
         from benchmarks.bayesopt.peers import botorch_suggestion, torch
 
         bounds = torch.tensor([[0.0], [1.0]], dtype=float).expand(2, x.shape[-1])
         studies = list(zip(torch.tensor(x), losses.tolist(), strict=True))
-        one_thread()
         return lambda: botorch_suggestion(*studies.pop(), bounds)[0].tolist()

@@ -122,6 +122,35 @@ class QuantileIntervals(Job):
         return theirs("mapie_cqr", held, targets, new, True)
 
 
+class Evaluation(QuantileIntervals):
+    """Coverage, width and score of intervals."""
+
+    sizes, answer = ((1_900_000,),), Job.answer
+
+    def data(self, rng, count):
+        return super().data(rng, count)[:3]
+
+    def jaxprob(self, lower, upper, targets):
+        from jaxprob import conformal
+
+        def figures():
+            report = conformal.evaluate_intervals(lower, upper, targets)
+            return report.coverage.rate, report.width, report.interval_score
+
+        return figures
+
+    @peer("conformal")
+    def mapie(self, lower, upper, targets):
+        from mapie.metrics import regression
+
+        bounds = np.stack([lower, upper], axis=1)[..., None]
+        return lambda: (
+            regression.regression_coverage_score(targets, bounds)[0],
+            regression.regression_mean_width_score(bounds)[0],
+            regression.regression_mwi_score(targets, bounds, 0.9),
+        )
+
+
 class CvPlus(Job):
     """CV+ with five folds, training x test rows."""
 

@@ -59,6 +59,41 @@ class Predict(Job):
         return lambda: predict(x, y, new)[1]
 
 
+class Sample(Job):
+    """Exact posterior draws from a GP, rows x test rows x draws."""
+
+    sizes, interfaces, tolerance = ((310, 870, 200),), ("NumPy", "JAX"), 0.15
+
+    def data(self, rng, count, num_test, num_samples):
+        return *observed(rng, count, 3), rng.random((num_test, 3)), num_samples
+
+    def answer(self, draws):
+        return float(np.var(np.asarray(draws), axis=0).mean())
+
+    def jaxprob(self, x, y, new, num_samples):
+        import jax
+
+        from jaxprob import gp
+
+        key, kernel = jax.random.key(0), gp.Matern(0.4)
+        return lambda: gp.condition(kernel, x, y, noise_variance=NOISE).sample(
+            key, new, num_samples
+        )
+
+    @peer("tinygp")
+    def tinygp(self, x, y, new, num_samples):
+        import jax
+
+        jax.config.update("jax_enable_x64", True)
+
+        @jax.jit
+        def sample(x, y, new):
+            posterior = tinygp_model(np.full(3, 0.4), 1.0, NOISE, x).condition(y, new).gp
+            return posterior.sample(jax.random.key(0), (num_samples,))
+
+        return lambda: sample(x, y, new)
+
+
 class Fit(Job):
     """GP hyperparameters from one start, rows x columns."""
 

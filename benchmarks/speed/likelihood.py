@@ -89,6 +89,23 @@ class LaplaceFit(Job):
         return lambda: stats.laplace.fit(values)[1]
 
 
+class NormalFit(LaplaceFit):
+    """Normal fit: a mean and a variance."""
+
+    sizes = ((6_100_000,),)
+
+    def jaxprob(self, values):
+        from jaxprob import likelihood
+
+        return lambda: likelihood.fit_normal(values).variance
+
+    @peer()
+    def scipy(self, values):
+        from scipy import stats
+
+        return lambda: stats.norm.fit(values)[1] ** 2
+
+
 def logistic(coefficients, data):
     import jax
 

@@ -46,10 +46,6 @@ class Rows:
         """Raise if `ok` is known to be false; otherwise remember it."""
         self.ok &= require(ok, message)
 
-    def kept(self, size: int) -> AnyArray:
-        """The mask, even if none was given."""
-        return np.ones(size, bool) if self.mask is None else self.mask
-
     def flags(self, values: ArrayLike, name: str) -> AnyArray:
         """A column of booleans."""
         flags = self._align(as_array(values, name, ndim=self._ranks), name, blank=False)

@@ -37,7 +37,7 @@ class ScoreTable(Record):
         """The weight of a group's scores at and after a place."""
         return self.tail[place] - self.tail[self.starts[group + 1]]
 
-    def relative(self, weight: Array) -> Array:
+    def relative(self, weight: AnyArray) -> Array:
         """A test point's weight in multiples of `unit`, kept finite however much it dominates."""
         return jnp.minimum(weight / self.unit, 1e30)
 

@@ -19,6 +19,7 @@ from jaxprob._arrays import (
 )
 from jaxprob._kernel import kernel
 from jaxprob._record import Record, static
+from jaxprob._select import count_where
 from jaxprob.conformal._inputs import Names, Rows, class_names
 from jaxprob.conformal._rank import parse_alpha, rank
 
@@ -96,7 +97,7 @@ def coverage(
     rows = Rows(mask)
     hits = rows.flags(covered, "covered")
     codes, names = rows.groups(groups, num_groups)
-    result = _tally_rows(hits, _kept(rows, hits), codes, names=names, z=_z(level))
+    result = _tally_rows(hits, _mask(rows, hits), codes, names=names, z=_z(level))
     return nan_unless(rows.ok, result)
 
 
@@ -129,16 +130,17 @@ def evaluate_intervals(
     same_shape(lower=low, upper=high)
     if rate.shape not in ((), low.shape[:-1]):
         raise ValueError(f"alpha {rate.shape} must have one rate for each row of {low.shape}")
-    low, high = (rows.table(end.T, "bounds") if end.ndim == 2 else end for end in (low, high))
     if low.ndim == 1:
         low, high = (
             rows.floats(low, "lower", finite=False),
             rows.floats(high, "upper", finite=False),
         )
-    rows.require((low == low) & (high == high), "bounds must not be NaN")
+    else:
+        low, high = rows.table(low.T, "bounds"), rows.table(high.T, "bounds")
+        rows.require((low == low) & (high == high), "bounds must not be NaN")
     codes, names = rows.groups(groups, num_groups)
-    columns = low, high, truth, _kept(rows, truth), codes
-    return nan_unless(rows.ok, _interval_report(*columns, alpha=rate, names=names, z=_z(level)))
+    columns = *_outcomes(low, high, truth, alpha=rate), _mask(rows, truth), codes
+    return nan_unless(rows.ok, _interval_report(*columns, names=names, z=_z(level)))
 
 
 def evaluate_sets(
@@ -167,7 +169,7 @@ def evaluate_sets(
     data = (
         members if members.ndim == 2 else members.swapaxes(0, 1),
         truth,
-        _kept(rows, truth),
+        _mask(rows, truth),
         codes,
     )
     return nan_unless(rows.ok, _set_report(*data, classes=columns, names=names, z=_z(level)))
@@ -204,20 +206,21 @@ def _z(level: float) -> float:
     return NormalDist().inv_cdf((1 + level) / 2)
 
 
-def _kept(rows: Rows, column: AnyArray) -> AnyArray:
+def _mask(rows: Rows, column: AnyArray) -> AnyArray | None:
     if len(column) == 0:
         raise ValueError("there are no test points")
-    return rows.kept(len(column))
+    return rows.mask
 
 
 def _tally(
-    covered: Array, mask: Array, codes: Array | None, names: Names | None, z: float
+    covered: Array, mask: Array | None, codes: Array | None, names: Names | None, z: float
 ) -> Coverage:
     def total(flags: Array) -> Array:
         if codes is None or names is None:
-            return flags.sum()
+            return count_where([flags], jnp.asarray)
         return jax.ops.segment_sum(flags.astype(int), codes, len(names))
 
+    mask = jnp.ones_like(covered) if mask is None else mask
     hits, count = total(covered & mask), total(mask)
     centre = (hits + z**2 / 2) / (count + z**2)
     reach = z * jnp.sqrt(hits / jnp.maximum(count, 1) * (count - hits) + z**2 / 4) / (count + z**2)
@@ -228,39 +231,43 @@ def _tally(
 _tally_rows = kernel("names", counts="mask")(_tally)
 
 
+@kernel(row_axis=0, stream=True, float64=True)
+def _outcomes(lower: Array, upper: Array, targets: Array, *, alpha: Array) -> tuple[Array, ...]:
+    """Whether each interval covers, its width and its score. Any rates are on the last axis."""
+    targets = targets[:, None] if lower.ndim == 2 else targets
+    width = jnp.where(upper > lower, upper - lower, 0)
+    miss = jnp.maximum(jnp.maximum(lower - targets, targets - upper), 0)
+    return (lower <= targets) & (targets <= upper), width, width + 2 / alpha * miss
+
+
 @kernel("names", counts="mask", float64=True)
 def _interval_report(
-    lower: Array,
-    upper: Array,
-    targets: Array,
-    mask: Array,
+    covered: Array,
+    widths: Array,
+    scores: Array,
+    mask: Array | None,
     codes: Array | None,
     *,
-    alpha: Array,
     names: Names | None,
     z: float,
 ) -> IntervalReport:
-    def one(lower: Array, upper: Array, alpha: Array) -> IntervalReport:
-        covered = (lower <= targets) & (targets <= upper)
-        width = jnp.where(upper > lower, upper - lower, 0)
-        miss = jnp.maximum(jnp.maximum(lower - targets, targets - upper), 0)
+    def one(covered: Array, widths: Array, scores: Array) -> IntervalReport:
         return IntervalReport(
             _tally(covered, mask, None, None, z),
-            jnp.mean(width, where=mask),
-            jnp.mean(width + 2 / alpha * miss, where=mask),
-            jnp.mean(jnp.isinf(width), where=mask),
+            jnp.mean(widths, where=mask),
+            jnp.mean(scores, where=mask),
+            _tally(jnp.isinf(widths), mask, None, None, z).rate,
             None if names is None else _tally(covered, mask, codes, names, z),
         )
 
-    rates = jnp.broadcast_to(alpha, lower.shape[1:])
-    return (jax.vmap(one) if rates.ndim else one)(lower.T, upper.T, rates)
+    return (jax.vmap(one, 1) if covered.ndim == 2 else one)(covered, widths, scores)
 
 
 @kernel("classes", "names", counts="mask")
 def _set_report(
     sets: Array,
     labels: Array,
-    mask: Array,
+    mask: Array | None,
     codes: Array | None,
     *,
     classes: Names,

@@ -89,7 +89,7 @@ def fit_lifetime_bounds(
     rows.require(ages >= 0, "times must not be negative")
     rows.require(limit > 0, "horizon must be positive")
     masses, test_weight = rows.weights(weights), None
-    kept = rows.kept(len(ages))
+    kept = np.ones(len(ages), bool) if rows.mask is None else rows.mask
     if censoring_times is not None:
         ends = rows.floats(censoring_times, "censoring_times", finite=False)
         rows.require(ages <= ends, "times must not exceed censoring_times")

@@ -53,7 +53,7 @@ class Threshold(Record):
         self.warn_if_outweighed(codes, masses)
         return codes, masses
 
-    def at(self, code: Array | None, weight: Array | None) -> Array:
+    def at(self, code: Array | None, weight: AnyArray | None) -> Array:
         """The threshold of one test point, shaped like `alpha`."""
         if self.value is not None:
             return self.value if code is None else self.value[..., code]

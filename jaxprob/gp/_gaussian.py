@@ -1,6 +1,7 @@
 """The multivariate normal algebra of a GP. Masked rows become independent standard normals."""
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -10,16 +11,17 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxprob._precision import exact_products
 
-_MIN_BLOCK = 128
+_BLOCK_ROWS, _MAX_BLOCKS = 200, 6
+
+
+def jitter_for(count: Array, like: Array) -> Array:
+    """The share of each variance to add for `count` rows: the factorisation's own rounding."""
+    return 2 * float(np.finfo(like.dtype).eps) * jnp.maximum(count, 8).astype(like.dtype)
 
 
 def with_noise(covariance: Array, noise_variance: Array, mask: Array) -> Array:
-    """Add noise, and jitter on the scale of the factorisation's own rounding, then apply `mask`."""
-    jitter = (
-        2
-        * float(np.finfo(covariance.dtype).eps)
-        * jnp.maximum(mask.sum(), 8).astype(covariance.dtype)
-    )
+    """Add noise and jitter, then apply `mask`."""
+    jitter = jitter_for(mask.sum(), covariance)
     diagonal = jnp.eye(len(mask), dtype=bool)
     noisy = jnp.where(diagonal, covariance * (1 + jitter) + noise_variance, covariance)
     return jnp.where(mask[:, None] & mask, noisy, diagonal)
@@ -30,18 +32,29 @@ def cholesky(covariance: Array) -> Array:
     return jax.lax.linalg.cholesky(covariance, symmetrize_input=False)
 
 
-@exact_products
-def whiten(factor: Array, values: Array, splits: int = 3) -> Array:
-    """Solve `factor @ result = values`.
+def whiten(factor: Array, values: Array) -> Array:
+    """Solve `factor @ result = values`."""
+    blocks = whitened_blocks(factor, lambda rows: values[rows], values.size // len(values))
+    return jnp.concatenate([block for _, block in blocks])
 
-    Halving a large solve turns most of it into matrix products, which on CPU run twice as fast.
+
+@exact_products
+def whitened_blocks(
+    factor: Array, values: Callable[[slice], Array], width: int
+) -> list[tuple[slice, Array]]:
+    """`whiten`, some rows at a time, of values that have `width` columns and are made on demand.
+
+    Blocks turn most of a large solve into matrix products, which on CPU run twice as fast.
     """
-    half = len(factor) // 2
-    if splits == 0 or half < _MIN_BLOCK or values.size < _MIN_BLOCK * len(values):
-        return solve_triangular(factor, values, lower=True)
-    top = whiten(factor[:half, :half], values[:half], splits - 1)
-    rest = values[half:] - factor[half:, :half] @ top
-    return jnp.vstack([top, whiten(factor[half:, half:], rest, splits - 1)])
+    count = min(len(factor) // _BLOCK_ROWS, _MAX_BLOCKS) if width >= _BLOCK_ROWS else 1
+    edges = np.linspace(0, len(factor), max(count, 1) + 1).astype(int).tolist()
+    blocks: list[tuple[slice, Array]] = []
+    for rows in map(slice, edges, edges[1:]):
+        rest = values(rows)
+        for earlier, solved in blocks:
+            rest -= factor[rows, earlier] @ solved
+        blocks.append((rows, solve_triangular(factor[rows, rows], rest, lower=True)))
+    return blocks
 
 
 def log_density(covariance: Array, residuals: Array, mask: Array) -> Array:

@@ -1,5 +1,6 @@
 """Exact conditioning, prediction and sampling."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +12,14 @@ from jaxprob._arrays import ArrayLike, as_floats, is_traced, nan_unless, require
 from jaxprob._kernel import kernel as compiled
 from jaxprob._precision import exact_products
 from jaxprob._record import Record, static
-from jaxprob.gp._gaussian import cholesky, log_density, whiten, with_noise
+from jaxprob.gp._gaussian import (
+    cholesky,
+    jitter_for,
+    log_density,
+    whiten,
+    whitened_blocks,
+    with_noise,
+)
 from jaxprob.gp._inputs import Data, as_data, as_kernel, as_noise, as_points
 from jaxprob.gp._kernel import Kernel
 
@@ -95,15 +103,20 @@ class Posterior(Record):
         """
         return _sample_path(self, key, num_features=num_features)
 
-    def cross_covariance(self, x: Array) -> Array:
+    def cross_covariance(self, x: Array, rows: slice = slice(None)) -> Array:
         """The `(n, m)` prior covariances of the data with `x`, zero in masked rows."""
-        return jnp.where(self.mask[:, None], self.kernel(self.x, x.astype(self.x.dtype)), 0)
+        covariances = self.kernel(self.x[rows], x.astype(self.x.dtype))
+        return jnp.where(self.mask[rows, None], covariances, 0)
 
+    @exact_products
     def moments(self, x: Array) -> tuple[Array, Array]:
         """The mean and latent variance at `(m, d)` points, unchecked, for use in compiled code."""
-        projected = whiten(self.factor, self.cross_covariance(x))
-        variance = self.kernel.diagonal(x.astype(self.x.dtype)) - jnp.sum(projected**2, axis=0)
-        mean = self.prior_mean + jnp.matmul(self.whitened, projected, precision="highest")
+        mean, variance = self.prior_mean, self.kernel.diagonal(x.astype(self.x.dtype))
+        for rows, projected in whitened_blocks(
+            self.factor, partial(self.cross_covariance, x), len(x)
+        ):
+            mean = mean + self.whitened[rows] @ projected
+            variance -= jnp.sum(projected**2, axis=0)
         return mean, jnp.maximum(variance, 0)
 
     def __repr__(self) -> str:
@@ -253,10 +266,11 @@ def _covariance(posterior: Posterior, x: Any) -> Array:
 @exact_products
 def _sample(posterior: Posterior, key: Array, x: Any, *, num_samples: int) -> Array:
     posterior = _refactored(posterior)
-    # At close or observed points the covariance is singular, which a Cholesky factor cannot take.
-    variances, axes = jnp.linalg.eigh(_covariance(posterior, x))
-    normals = jax.random.normal(key, (num_samples, len(x)), axes.dtype)
-    deviations: Array = normals * jnp.sqrt(jnp.maximum(variances, 0)) @ axes.T
+    covariance, x = _covariance(posterior, x), x.astype(posterior.x.dtype)
+    # At close or observed points the covariance is singular. Its rounding is that of the prior.
+    jitter = jitter_for(posterior.mask.sum() + len(x), x) * posterior.kernel.diagonal(x)
+    factor = cholesky(covariance + jnp.diag(jitter + float(np.finfo(x.dtype).tiny)))
+    deviations: Array = jax.random.normal(key, (num_samples, len(x)), x.dtype) @ factor.T
     return posterior.moments(x)[0] + deviations
 
 

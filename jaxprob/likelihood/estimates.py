@@ -17,7 +17,7 @@ from jaxprob._datasets import at_needed_precision
 from jaxprob._kernel import kernel
 from jaxprob._record import Record
 from jaxprob._select import least_float, select
-from jaxprob._weights import bin_sums, or_ones, weighted_mean
+from jaxprob._weights import bin_sums, or_ones, total_weight, weighted_mean
 
 
 class BernoulliFit(Record):
@@ -126,7 +126,7 @@ def _categorical(codes: Array, weights: Array | None, *, num_classes: int) -> Ca
 
 @kernel(counts="weights")
 def _normal(values: Array, weights: Array | None) -> NormalFit:
-    count, rough = or_ones(weights, values).sum(), weighted_mean(values, weights)
+    count, rough = total_weight(weights, values), weighted_mean(values, weights)
     mean = rough + weighted_mean(values - rough, weights)
     variance = weighted_mean((values - mean) ** 2, weights)
     unbiased = jnp.where(count > 1, variance * count / (count - 1), jnp.nan)
@@ -136,7 +136,7 @@ def _normal(values: Array, weights: Array | None) -> NormalFit:
 
 @kernel(counts="weights")
 def _laplace(values: Array, weights: Array | None) -> LaplaceFit:
-    count, median = or_ones(weights, values).sum(), _middles(values, weights).mean()
+    count, median = total_weight(weights, values), _middles(values, weights).mean()
     scale = weighted_mean(jnp.abs(values - median), weights)
     return LaplaceFit(median, scale, scale / jnp.sqrt(count), -count * (jnp.log(2 * scale) + 1))
 

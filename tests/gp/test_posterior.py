@@ -33,6 +33,15 @@ def test_predictions_match_scikit_learn_and_name_both_variances(posterior):
     np.testing.assert_allclose(posterior.covariance(NEW), COVARIANCE, atol=1e-11)
 
 
+@pytest.mark.parametrize("kernel", [gp.RBF(2.0), gp.Linear(), gp.Periodic()])
+def test_samples_at_repeated_and_observed_points_are_finite(kernel, dtype):
+    x = np.linspace(0.1, 1, 60, dtype=dtype)
+    points = np.concatenate([x, x, np.linspace(0, 1, 300, dtype=dtype)])
+    posterior = gp.condition(kernel, x, 0 * x)
+    draws = np.asarray(posterior.sample(jax.random.key(0), points, 20))
+    assert np.abs(draws).max() < (0.1 if dtype == "float32" else 1e-4)
+
+
 def test_many_rows_and_columns_match_scikit_learn():
     x, new = np.split(np.random.default_rng(1).random((731, 11)), [531])
     lengths, y = np.linspace(1, 3, 11), np.sin(x.sum(axis=1))
