@@ -8,6 +8,9 @@ from typing import Any
 
 import jax
 
+WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+"""Compiler options that speed up long elementwise loops. Only an outermost program may ask."""
+
 
 def cores() -> int:
     """How many this process may use."""

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from jaxprob._precision import full_precision
 from jaxprob._progress import progress
-from jaxprob._threads import in_threads
+from jaxprob._threads import WIDE_VECTORS, in_threads
 from jaxprob.devices import mesh_for, share, side_by_side
 from jaxprob.inference._metric import Metric, learn_metric, unit_metric
 from jaxprob.inference._problem import Layout, Problem, tracing_alone
@@ -110,7 +110,7 @@ def prepare(problem: Problem, layout: Layout, position: NDArray[Any], chains: in
         )
     metric, seed = unit_metric(len(position), position.dtype), np.zeros(2, np.uint32)
     example = metric, _Leg(0, 0.0, 0.0), seed, position, position[0]
-    one = partial(_advance.lower(problem, layout, *example).compile(), problem, layout)
+    one = partial(_advance.lower(problem, layout, *example).compile(WIDE_VECTORS), problem, layout)
 
     def advance(metric: Metric, leg: _Leg, *starts: NDArray[Any]) -> Records:
         legs = in_threads(partial(one, metric, leg), *starts)

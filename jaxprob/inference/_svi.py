@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from jaxprob._precision import full_precision
 from jaxprob._progress import progress
+from jaxprob._threads import WIDE_VECTORS
 from jaxprob.devices import mesh_for, split
 from jaxprob.inference._batches import Batches, with_rows
 from jaxprob.inference._problem import Layout, Problem, tracing_alone
@@ -153,7 +154,7 @@ def prepare(
     mesh = mesh_for(problem, large=(batches.size if batches else rows) >= _MANY_ROWS)
     plan, seed = _Round(0, 0.0, position), np.zeros(2, np.uint32)
     lowered = _search.lower(problem, layout, _around(position), plan, seed, batches, rows, mesh)
-    return partial(lowered.compile(), problem, layout)
+    return partial(lowered.compile(WIDE_VECTORS), problem, layout)
 
 
 def _around(position: NDArray[Any]) -> Normal:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
@@ -32,6 +33,7 @@ class Exposure(Record):
     groups: dict[str, Array]
 
 
+@jax.jit
 def age_basis(ages: Array, knots: Array) -> Array:
     """Weights `(..., knots)` that join the hazards at the knots by lines, flat beyond the ends."""
     unit = jnp.eye(len(knots), dtype=jnp.result_type(knots))

@@ -83,7 +83,7 @@ def merged_exposure(spells: Spells) -> dict[str, Any]:
     watched = np.zeros((len(first), len(knots)))
     np.add.at(watched, cell, np.asarray(_watched(spells.start, spells.length, knots)))
     moment = 1e-7 / spells.typical_rate  # Too short to add exposure of its own.
-    failures = moment * np.asarray(jax.jit(age_basis)(spells.stop[spells.failed], knots))
+    failures = moment * np.asarray(age_basis(spells.stop[spells.failed], knots))
     source = np.append(first, np.flatnonzero(spells.failed))
     exposure = Exposure(
         jnp.asarray(np.vstack([watched, failures])),

@@ -158,9 +158,9 @@ def init(
     `inputs` is an example of one series' inputs at one step, if `model.initial` reads them.
     """
     _check_size(num_particles, shape)
-    return _unstarted(
-        jax.random.split(key, shape), model, shape, num_particles, _as_inputs(inputs, ())
-    )
+    keys, known = jax.random.split(key, shape), _as_inputs(inputs, ())
+    state: ParticleState = _unstarted(keys, model, num_particles, known)
+    return state
 
 
 def _check_size(num_particles: int, shape: tuple[int, ...]) -> None:
@@ -169,10 +169,11 @@ def _check_size(num_particles: int, shape: tuple[int, ...]) -> None:
         raise ValueError(f"expected at least 2 particles, and a shape () or (series,); got {got}")
 
 
+@partial(jax.jit, static_argnames="num_particles")
 def _unstarted(
-    keys: Array, model: ParticleModel, shape: tuple[int, ...], num_particles: int, inputs: Context
+    keys: Array, model: ParticleModel, num_particles: int, inputs: Context
 ) -> ParticleState:
-    context, key = {**(model.params or {}), **inputs}, keys[(0,) * len(shape)]
+    context, key, shape = {**(model.params or {}), **inputs}, keys[(0,) * keys.ndim], keys.shape
     one = jax.eval_shape(lambda key, known: model.initial(key, num_particles, known), key, context)
     if any(leaf.shape[:1] != (num_particles,) for leaf in jax.tree.leaves(one)):
         raise ValueError(f"model.initial must put its {num_particles} particles first; got {one}")
@@ -221,7 +222,7 @@ def _each_series(function: Callable[..., Any], state: ParticleState, data: Any) 
 def _filter(run: _Run) -> Any:
     keys, shape = jax.random.wrap_key_data(run.keys, impl=run.generator), run.keys.shape[:-1]
     first = {name: x[(0,) * (len(shape) + 1)] for name, x in run.data[1].items()}
-    state = _unstarted(keys, run.model, shape, run.num_particles, first)
+    state = _unstarted(keys, run.model, run.num_particles, first)
     advance = partial(_advance, run.model, run.share)
     last, steps = _each_series(partial(jax.lax.scan, advance), state, run.data)
     last = last.replace(key=jax.random.key_data(last.key))

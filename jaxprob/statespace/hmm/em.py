@@ -10,6 +10,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced, nan_unless, require
+from jaxprob._threads import WIDE_VECTORS
 from jaxprob.devices import split
 from jaxprob.statespace._series import as_resets, padding
 from jaxprob.statespace._spreading import mesh_for_series
@@ -200,10 +201,7 @@ def _fit(
     return split((best, usable), design.mesh, None)
 
 
-# Wide vectors save a quarter of each step, but only an outermost program may ask for them.
-_fit_alone = jax.jit(
-    _fit, static_argnames="design", compiler_options={"xla_cpu_prefer_vector_width": 512}
-)
+_fit_alone = jax.jit(_fit, static_argnames="design", compiler_options=WIDE_VECTORS)
 
 
 def _allowed(num_states: int, left_to_right: bool) -> np.ndarray:

@@ -103,7 +103,8 @@ def log_likelihood(
 
 def init(model: LinearGaussian, shape: tuple[int, ...] = ()) -> KalmanState:
     """The filter before any reading, for series of the given `shape`."""
-    return _state(System.of(jax.tree.map(jnp.asarray, checked(model))).prior, shape, fresh=True)
+    state: KalmanState = _init(checked(model), tuple(shape))
+    return state
 
 
 def step(
@@ -139,6 +140,11 @@ def forecast(model: LinearGaussian, state: KalmanState, steps: int) -> KalmanFor
         raise ValueError(f"steps must be at least 1; got {steps}")
     result: KalmanForecast = _forecast(checked(model), state, steps)
     return result
+
+
+@partial(jax.jit, static_argnames="shape")
+def _init(model: LinearGaussian, shape: tuple[int, ...]) -> KalmanState:
+    return _state(System.of(model).prior, shape, fresh=True)
 
 
 @jax.jit
