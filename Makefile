@@ -9,8 +9,8 @@ demo: setup
 	$(BIN)/jaxprob demo --out demo
 
 notebooks: .venv/.with-notebooks
-	$(BIN)/jupytext --quiet --sync notebooks/*.py
-	$(BIN)/jupyter lab notebooks $(AS_ROOT)
+	$(BIN)/jupytext --quiet --set-kernel python3 --sync notebooks/*.py
+	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks $(AS_ROOT)
 
 docs: setup .venv/.with-docs
 	$(BIN)/zensical build --clean --strict
