@@ -49,6 +49,8 @@ def times(table: Table, name: str, *, order: DateOrder | None = None, zone: str 
     Raises:
         InputError: On a cell that is no date, or on an order that nothing settles.
     """
+    if (seconds := _plain_iso(table.raw(name))) is not None:
+        return Times(seconds, seconds.count() > 0, False)
     cells = table.column(name)
     if isinstance(cells.dtype, pl.Datetime | pl.Date):
         own_zone = getattr(cells.dtype, "time_zone", None)
@@ -60,14 +62,6 @@ def times(table: Table, name: str, *, order: DateOrder | None = None, zone: str 
         table.reject(seconds.is_null() & cells.is_not_null(), cells, "is not a date")
         return Times(seconds, False, False)
     distinct = cells.unique().drop_nulls()
-    # The usual spelling, at a twentieth of the cost.
-    if distinct.str.contains(r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[0-5]\d(\.\d{1,3})?$").all():
-        iso = distinct.str.replace("T", " ", literal=True)
-        form = "%Y-%m-%d %H:%M:%S" + "%.f" * iso.str.contains(".", literal=True).any()
-        moments = iso.str.to_datetime(form, time_unit="ms", strict=False, cache=False)
-        if not moments.has_nulls():
-            seconds = recode(cells, distinct, moments.dt.epoch("ms") / 1000)
-            return Times(seconds, len(distinct) > 0, False)
     compact = distinct.str.replace(r"^(\d{4})(\d\d)(\d\d)[T ]?(\d\d):?(\d\d):?", "$1-$2-$3 $4:$5:")
     spelled = compact.str.strip_suffix(":").str.extract_groups(_SPELLING).struct.unnest()
     order = order or _settle_order(table, cells, distinct, spelled)
@@ -79,6 +73,20 @@ def times(table: Table, name: str, *, order: DateOrder | None = None, zone: str 
     table.reject(seconds.is_null() & cells.is_not_null(), cells, "is not a date")
     local = (parsed["seconds"].is_not_null() & parsed["offset"].is_null()).any()
     return Times(seconds, local, (parsed["offset"] != 0).any())
+
+
+def _plain_iso(cells: pl.Series) -> pl.Series | None:
+    """Seconds, if every cell has the usual spelling. That is far quicker to read."""
+    usual = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[0-5]\d(\.\d{1,3})?$"
+    if cells.dtype != pl.String or not cells.head(1).str.contains(usual).all():
+        return None
+    distinct = cells.unique().drop_nulls()
+    iso = distinct.str.replace("T", " ", literal=True)
+    form = "%Y-%m-%d %H:%M:%S" + "%.f" * iso.str.contains(".", literal=True).any()
+    moments = iso.str.to_datetime(form, time_unit="ms", strict=False, cache=False)
+    if moments.has_nulls() or not distinct.str.contains(usual).all():
+        return None
+    return recode(cells, distinct, moments.dt.epoch("ms") / 1000)
 
 
 def _on_clock(utc_seconds: pl.Series, zone: str) -> pl.Series:

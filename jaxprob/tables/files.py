@@ -6,6 +6,7 @@ import io
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -93,22 +94,27 @@ def read_in_pieces[T](
     results: dict[int, tuple[str | None, T]] = {}
     doubts: dict[int, AmbiguousError] = {}
     known_then: dict[int, int] = {}
+
+    def parsed(again: list[int]) -> Iterator[tuple[int, str | None, Table]]:
+        pieces = islice(
+            _pieces(file, expect, MAX_STREAMED_BYTES), max(again) + 1 if again else None
+        )
+        for number, piece in enumerate(pieces):
+            if not again and (result := skip(piece)) is not None:
+                results[number] = piece.checksum, result
+            elif not again or number in again:
+                yield number, piece.checksum, replace(piece.table(), evidence=evidence)
+
     stale: list[int] = []
     with _reading(file):
         while stale or not (results or doubts):
-            for number, piece in enumerate(_pieces(file, expect, MAX_STREAMED_BYTES)):
-                if (result := skip(piece)) is not None:
-                    results[number] = piece.checksum, result
-                elif known_then.get(number) != len(evidence):
-                    doubts.pop(number, None)
-                    try:
-                        table = replace(piece.table(), evidence=evidence)
-                        results[number] = piece.checksum, convert(table)
-                    except AmbiguousError as doubt:
-                        doubts[number] = AmbiguousError(str(doubt))  # Without its frames' cells.
-                    known_then[number] = len(evidence)
-                if [number] == stale[-1:]:
-                    break
+            for number, checksum, table in _one_ahead(parsed(stale)):
+                doubts.pop(number, None)
+                try:
+                    results[number] = checksum, convert(table)
+                except AmbiguousError as doubt:
+                    doubts[number] = AmbiguousError(str(doubt))  # Without its frames' cells.
+                known_then[number] = len(evidence)
             stale = [number for number, known in known_then.items() if known < len(evidence)]
     if doubts:
         raise doubts[min(doubts)]
@@ -129,6 +135,15 @@ def csv_bytes(frame: pl.DataFrame) -> bytes:
     formula = text.str.contains(r"^\s*[=+\-@]") & ~text.str.contains(r"^-\d+$")
     safe = frame.with_columns(pl.when(formula).then("'" + text).otherwise(text).name.keep())
     return safe.write_csv(datetime_format="%Y-%m-%dT%H:%M:%S%.f").encode()
+
+
+def _one_ahead[T](items: Iterator[T]) -> Iterator[T]:
+    """Make the next item on another core, while this one is in use."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
 
 
 @contextmanager

@@ -47,8 +47,9 @@ def under_header(table: Table) -> Table:
     table = replace(table, frame=cells[1:], rows=table.rows[1:])
     table = table.keep(~_clutter(table.frame, named))
     for spare in cells.columns[cells.columns.index(list(named)[-1]) + 1 :]:
-        extra = table.column(spare).alias("the cell")
-        table.reject(extra.is_not_null(), extra, "lies beyond the last named column")
+        if table.raw(spare).count():
+            extra = table.column(spare).alias("the cell")
+            table.reject(extra.is_not_null(), extra, "lies beyond the last named column")
     return replace(table, frame=table.frame.select(list(named)).rename(named))
 
 

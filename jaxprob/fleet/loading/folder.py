@@ -70,7 +70,7 @@ class Folder:
             self._local = table.source if read.local else self._local
             self._zoned = table.source if read.offset else self._zoned
         years = 1970 + read.seconds / (365.25 * 86_400)
-        table.reject(~years.is_between(1900, 2100), table.column(name), "has a mistyped year")
+        table.reject(~years.is_between(1900, 2100), table.raw(name), "has a mistyped year")
         return read.seconds
 
     def required_times(self, table: Table, source: Source) -> pl.Series:

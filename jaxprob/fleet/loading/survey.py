@@ -121,13 +121,14 @@ def _guess(path: Path, files: list[Path]) -> list[Guess]:
 def _sample(file: Path) -> Table:
     samples: list[Table] = []
 
-    def keep(table: Table) -> Table:
-        tag = _columns(table).get("tag")
-        samples.append(table.keep(table.raw(tag).is_first_distinct() if tag else table.rows < 1000))
-        return samples[-1]
-
-    def enough(_: tables.Piece) -> Table | None:
+    def enough(_: object = None) -> Table | None:
         return samples[0] if samples and "tag" not in _columns(samples[0]) else None
+
+    def keep(table: Table) -> None:
+        if not enough():
+            tag = _columns(table).get("tag")
+            wanted = table.raw(tag).is_first_distinct() if tag else table.rows < 1000
+            samples.append(table.keep(wanted))
 
     expect = [name for names in _NAMES.values() for name in names]
     tables.read_in_pieces(file, keep, expect=expect, skip=enough)
