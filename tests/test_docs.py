@@ -22,6 +22,7 @@ def languages(page):
 @pytest.mark.parametrize("page", [p for p in PAGES if samples(p, "python")], ids=lambda p: p.name)
 def test_python_samples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)  # No sample may join a cluster.
     exec(compile("\n".join(samples(page, "python")), page.name, "exec"), {"__name__": "sample"})
     plt.close("all")
 

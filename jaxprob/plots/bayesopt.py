@@ -96,6 +96,7 @@ def _label(ax: Axes, letter: str, name: str, parameter: Parameter) -> None:
     axis: Any = ax.xaxis if letter == "x" else ax.yaxis
     axis.set_label_text(name, parse_math=False)
     if isinstance(parameter, Categorical):
+        ax.set(**{f"{letter}lim": (-0.5, len(parameter.choices) - 0.5)})
         labels = list(map(str, parameter.choices))
         axis.set_ticks(range(len(labels)), labels, parse_math=False)
     elif parameter.log:

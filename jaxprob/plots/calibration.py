@@ -61,8 +61,10 @@ def reliability_diagram(
     line.set_label(legend_entry(label, summary))
     colour = line.get_color()
     ax.vlines(x, low, high, color=colour, linewidth=2.5, alpha=0.35, zorder=2)
-    below = x[~on_scale].clip(min=start)
-    ax.plot(below, 0 * below, "v", color=colour, transform=ax.get_xaxis_transform(), clip_on=False)
+    # An unclipped line with no points would stretch the layout to the figure's corner.
+    if len(below := x[~on_scale].clip(min=start)):
+        edge = ax.get_xaxis_transform()
+        ax.plot(below, 0 * below, "v", color=colour, transform=edge, clip_on=False)
     if counts and first:
         _draw_counts(ax, curve, colour)
     return legend_above(ax, columns=1)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from jaxprob import bootstrap, gp, plots
+from jaxprob import bootstrap, calibration, gp, plots
 from jaxprob.plots._bins import even_bins
 
 
@@ -68,3 +68,10 @@ def test_a_failed_replicate_is_not_averaged_away(ax):
     assert ax.get_legend().texts[1].get_text().endswith("a: mean 0.850")
     with pytest.raises(ValueError, match="row 1"):
         plots.conformal.coverage_histogram([0.9, np.nan], ax=ax)
+
+
+def test_a_reliability_diagram_fits_in_a_grid_of_plots():
+    ax = Figure((9, 9), layout="constrained").subplots(2, 2)[0, 1]
+    plots.calibration.reliability_diagram(calibration.reliability_curve([0.2, 0.9], [0, 1]), ax=ax)
+    ax.figure.draw_without_rendering()
+    assert ax.get_position().width > 0.3
