@@ -30,6 +30,16 @@ def test_padded_and_streamed_rows_come_back_whole_and_in_float64(count):
         np.testing.assert_array_equal(ends(table, shift), expected, strict=True)
 
 
+def test_one_rate_serves_both_precisions():
+    def rate(scores):
+        return conformal.fit_intervals(scores, 2 * scores, 0.15).below.alpha
+
+    narrow = jax.jit(rate)
+    assert narrow(np.arange(20.0)) == np.float32(0.15)
+    with jax.enable_x64(True):
+        assert narrow(np.arange(20.0)) == 0.15
+
+
 @pytest.mark.parametrize(
     "call",
     [

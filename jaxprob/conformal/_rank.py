@@ -26,7 +26,11 @@ class Alpha(NamedTuple):
 
 def parse_alpha(alpha: ArrayLike, *, tails: int = 1) -> Alpha:
     """Check rates and share each among `tails`. A bad traced rate gets the value NaN."""
-    return _parse_once(alpha, tails) if type(alpha) is float else _parse(alpha, tails)
+    if type(alpha) is not float:
+        return _parse(alpha, tails)
+    # A copy, since JAX remembers by identity the precision in which it has seen an array.
+    value, high, low = _parse_once(alpha, tails)
+    return Alpha(value.copy(), high, low)
 
 
 def _parse(alpha: ArrayLike, tails: int) -> Alpha:

@@ -1,6 +1,5 @@
 """What an action achieves, and what another policy would, from a log of past decisions."""
 
-from functools import cache
 from typing import Any
 
 import jax
@@ -123,7 +122,6 @@ def _evaluate(
     return nan_unless(ok, found)
 
 
-@cache
 def _t_quantiles(level: float) -> AnyArray:
     from scipy.special import stdtrit
 
