@@ -14,6 +14,8 @@ from jaxprob.fleet.risk import RiskModel
 from jaxprob.statespace.wear import WearChain
 
 _MOST_AGES = 4096
+# Assets whose hazards, and cost ratios, agree to these log steps share one solution.
+HAZARD_STEP, _COST_STEP = 0.15, 0.03
 
 
 @dataclass
@@ -23,9 +25,6 @@ class StoppingRule:
     chain: WearChain
     risk: RiskModel
     config: Config
-    # Assets whose hazards, and cost ratios, agree to these log steps share one solution.
-    hazard_step: float = 0.15
-    cost_step: float = 0.03
     _solved: dict[tuple[float, float], Floats] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -44,7 +43,7 @@ class StoppingRule:
 
     def tables(self, multiplier: Floats, cost_ratio: Floats) -> tuple[Floats, NDArray[np.intp]]:
         """Savings `(kinds, ages, states)` in units of one service, and each asset's kind."""
-        steps = np.array([self.hazard_step, self.cost_step])
+        steps = np.array([HAZARD_STEP, _COST_STEP])
         usual = np.array([1, self.config.costs.failure / self.config.costs.service])
         rounded = np.round(np.log(np.column_stack([multiplier, cost_ratio]) / usual) / steps)
         kinds, kind = np.unique(usual * np.exp(rounded * steps), axis=0, return_inverse=True)

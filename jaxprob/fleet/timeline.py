@@ -132,10 +132,8 @@ def _read_periods(
 
     def summarise(block: Block) -> tuple[Floats, Floats, Floats]:
         rows, assets = block.rows(), block.census["asset"].to_numpy()
-        latest, bounds = (
-            np.empty((len(assets), len(ends))),
-            np.empty((len(assets), len(edges)), int),
-        )
+        latest = np.empty((len(assets), len(ends)))
+        bounds = np.empty((len(assets), len(edges)), np.intp)
         cleaned = _cleaned(rows, rules) if rules else np.empty((0, rows.height + 1), np.float32)
         for row, (asset, start, times) in enumerate(_by_asset(rows)):
             latest[row] = _last_before(times, ends)

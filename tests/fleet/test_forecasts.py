@@ -214,3 +214,7 @@ def test_a_fit_needs_some_history(pumps):
 def test_a_mistyped_installation_date_does_not_drop_a_running_asset(pumps):
     assets = pumps.data.assets.with_columns(pl.col("installed") + 1e9)
     assert fleet.plan(pumps.model, replace(pumps.data, assets=assets)).height == assets.height
+
+
+def test_a_plan_for_before_any_reading_knows_no_ones_health(pumps):
+    assert set(fleet.plan(pumps.model, pumps.data, as_of="2024-01-01")["health"]) == {"unknown"}

@@ -9,7 +9,8 @@ from jaxprob.fleet.data import FleetData
 from jaxprob.fleet.loading.assets import read_assets
 from jaxprob.fleet.loading.events import read_events
 from jaxprob.fleet.loading.folder import Folder, Roster
-from jaxprob.fleet.loading.sensors import Known, Parts, read_sensors
+from jaxprob.fleet.loading.parts import Known, Parts
+from jaxprob.fleet.loading.sensors import read_sensors
 from jaxprob.fleet.processes import Processes
 from jaxprob.tables import InputError, MissingColumnError
 

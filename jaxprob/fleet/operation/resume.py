@@ -16,7 +16,7 @@ from jaxprob._arrays import Floats
 from jaxprob._record import Record
 from jaxprob.fleet.data import FleetData
 from jaxprob.fleet.health import HealthState, stack
-from jaxprob.fleet.loading.sensors import Parts, digest
+from jaxprob.fleet.loading.parts import Parts, digest
 from jaxprob.fleet.model import FleetModel
 from jaxprob.fleet.planning import Snapshot
 from jaxprob.fleet.readings import Readings

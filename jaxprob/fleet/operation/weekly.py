@@ -11,7 +11,7 @@ from jaxprob.fleet.checks import Check
 from jaxprob.fleet.clock import Time
 from jaxprob.fleet.data import FleetData
 from jaxprob.fleet.loading import load_parts
-from jaxprob.fleet.loading.sensors import Known, Parts
+from jaxprob.fleet.loading.parts import Known, Parts
 from jaxprob.fleet.model import FleetModel, study
 from jaxprob.fleet.operation import monitor
 from jaxprob.fleet.operation.exploration import randomised

@@ -14,6 +14,7 @@ from jaxprob.fleet.data import FleetData
 from jaxprob.fleet.health import HealthModel, HealthState
 from jaxprob.fleet.model import FleetModel
 from jaxprob.fleet.planning import Planner
+from jaxprob.fleet.policy import HAZARD_STEP
 from jaxprob.fleet.simulation.loop import Day, Policy
 from jaxprob.fleet.timeline import build_timeline
 
@@ -53,13 +54,13 @@ def as_planned(model: FleetModel, data: FleetData) -> Choice:
     """The choice that `fleet.plan` makes, with no limit on the crew."""
     planner = Planner(model, data)
     # One table for each step of hazard, since the stresses move a pump between them.
-    multipliers = np.exp(planner.rule.hazard_step * np.arange(-10, 11))
+    multipliers = np.exp(HAZARD_STEP * np.arange(-10, 11))
     ratios = np.full_like(multipliers, data.config.costs.failure / data.config.costs.service)
     tables = jnp.asarray(planner.rule.tables(multipliers, ratios)[0])
 
     def choose(state: HealthState, age: Array) -> Array:
         multiplier = model.risk.multipliers(planner.effects, state.stress).mean(0)
-        kind = jnp.round(jnp.log(multiplier) / planner.rule.hazard_step).astype(int).clip(-10, 10)
+        kind = jnp.round(jnp.log(multiplier) / HAZARD_STEP).astype(int).clip(-10, 10)
         weeks = jnp.minimum(age // planner.rule.horizon, planner.rule.oldest).astype(int)
         return (tables[kind + 10, weeks] * state.expected.T).sum(1) > 0
 
