@@ -19,6 +19,7 @@ def kernel[T](
     counts: str | None = None,
     row_axis: int | None = None,
     stream: bool = False,
+    interim: bool = False,
     float64: bool = False,
 ) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """Compile a function whose positional arguments are data, the largest first.
@@ -33,6 +34,7 @@ def kernel[T](
             or None. It is zero in the added rows.
         row_axis: For a map of rows to rows, the results' axis of rows: 0, or from the end.
         stream: Send large host data a block at a time. The map must not depend on a row's place.
+        interim: The map's results go on to another kernel, so they may stay on the host.
         float64: Work on NumPy float64 data by `in_float64`. JAX would round them to float32,
             which erases residuals near 1 on targets near 1e9.
     """
@@ -65,7 +67,7 @@ def kernel[T](
             with jax.core.eval_context():
                 if wide and not jax.enable_x64.value:
                     return in_float64(partial(run, on_host=True), data, options)
-                return run(data, options, on_host=False)
+                return run(data, options, on_host=interim)
 
         return call
 

@@ -29,7 +29,7 @@ def require_probs(
     return require(valid_rows(probs) if valid is None else valid, message)
 
 
-@kernel(row_axis=-1, stream=True)
+@kernel(row_axis=-1, stream=True, interim=True)
 def top_label(probs: Array, labels: Array) -> tuple[Array, Array, Array]:
     """The top probability, whether `argmax` is the label, and whether the row is valid.
 
@@ -57,7 +57,7 @@ def top_label(probs: Array, labels: Array) -> tuple[Array, Array, Array]:
     return confidence, (own == top) & (best & 1 == 0), sums_to_one & (top <= 1 + VALUE_SLACK)
 
 
-@kernel(row_axis=-1, stream=True)
+@kernel(row_axis=-1, stream=True, interim=True)
 def _valid_rows(probs: Array) -> Array:
     return top_label(probs, jnp.zeros(len(probs), jnp.int32))[2]
 

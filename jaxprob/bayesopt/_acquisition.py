@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from jaxprob import gp
 from jaxprob._arrays import (
@@ -55,8 +56,11 @@ def lower_confidence_bound(mean: ArrayLike, std: ArrayLike, kappa: ArrayLike = 2
 
 def thompson_sample(key: Array, posterior: gp.Posterior) -> Callable[[Array], Array]:
     """Draw an acquisition function: minus one plausible objective, of `(m, d)` points."""
-    path = posterior.sample_path(key)
-    return lambda x: -path(x)
+    return Partial(_negated, posterior.sample_path(key))
+
+
+def _negated(path: gp.Path, x: Array) -> Array:
+    return -path(x)
 
 
 class Maximum(Record):
@@ -80,7 +84,9 @@ def maximize_acquisition(
 
     Args:
         key: Draws the candidates.
-        acquisition: Maps `(m, d)` points to `(m,)` values.
+        acquisition: Maps `(m, d)` points to `(m,)` values. A plain function is compiled on each
+            call, as the model that it reads may have changed. To compile once, bind the model
+            with `jax.tree_util.Partial(function, model)`.
         low: `(d,)` lower bounds.
         high: `(d,)` upper bounds.
         num_candidates: Static. The best in each of `num_restarts` groups is a start.
@@ -91,8 +97,23 @@ def maximize_acquisition(
     ok &= require(low <= high, "low must not exceed high")
     if not 1 <= num_restarts <= num_candidates:
         raise ValueError(f"num_restarts must be from 1 to num_candidates; got {num_restarts}")
-    origin, span = jnp.asarray(low), jnp.asarray(high - low)
-    shape = (num_restarts, num_candidates // num_restarts, len(low))
+    sizes = num_restarts, num_candidates // num_restarts
+    if isinstance(acquisition, Partial):
+        found: Maximum = _maximize_once(key, acquisition, low, high - low, sizes, max_evals)
+    else:
+        found = _maximize(key, acquisition, low, high - low, sizes, max_evals)
+    return nan_unless(ok, found)
+
+
+def _maximize(
+    key: Array,
+    acquisition: Callable[[Array], Array],
+    low: AnyArray,
+    width: AnyArray,
+    sizes: tuple[int, int],
+    max_evals: int,
+) -> Maximum:
+    origin, span, shape = jnp.asarray(low), jnp.asarray(width), (*sizes, len(low))
     groups = jax.random.uniform(key, shape, span.dtype)
 
     def search(candidates: Array) -> Maximum:
@@ -104,7 +125,10 @@ def maximize_acquisition(
 
     found = jax.vmap(search)(groups)
     best = jnp.nanargmax(found.value)
-    return nan_unless(ok, Maximum(origin + found.x[best] * span, found.value[best]))
+    return Maximum(origin + found.x[best] * span, found.value[best])
+
+
+_maximize_once = jax.jit(_maximize, static_argnums=4)
 
 
 def climb(

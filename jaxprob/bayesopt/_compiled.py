@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxprob._record import Record
@@ -38,7 +39,8 @@ def minimize_compiled(
     Args:
         key: Map over keys to run many seeds at once.
         objective: Takes a dict of scalar arrays, in which a categorical is the position of its
-            choice. A result that is not finite is modelled as the worst value so far.
+            choice. A result that is not finite is modelled as the worst value so far. It is
+            compiled once for each function object, with the values that it closes over.
         space: Static.
         budget: Static; at most 512.
     """
@@ -48,11 +50,24 @@ def minimize_compiled(
     most = MAX_ROWS if checked.listed is None else min(MAX_ROWS, len(checked.listed))
     if not 1 <= budget <= most:
         raise ValueError(f"budget must be from 1 to {most} in this space; got {budget}")
-    cube = Cube(*(jnp.array(field.tolist()) for field in checked.cube))
-    dimensions, opening = len(space), min(design_size(checked.cube), budget)
+    axes = Cube(*(tuple(field.tolist()) for field in checked.cube))
+    run: Run = _study(key, objective, tuple(space), axes, budget)
+    return run
+
+
+@jax.jit(static_argnums=(1, 2, 3, 4))
+def _study(
+    key: Array,
+    objective: Callable[[dict[str, Array]], Array],
+    names: tuple[str, ...],
+    axes: Cube,
+    budget: int,
+) -> Run:
+    cube, dimensions = Cube(*map(jnp.array, axes)), len(names)
+    opening = min(design_size(Cube(*map(np.array, axes))), budget)
 
     def named(unit: Array) -> dict[str, Array]:
-        columns = zip(space, cube.from_unit(unit).T, checked.cube.discrete, strict=True)
+        columns = zip(names, cube.from_unit(unit).T, axes.discrete, strict=True)
         return {name: column.astype(int) if whole else column for name, column, whole in columns}
 
     def evaluate(point: Array) -> Array:

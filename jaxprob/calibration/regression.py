@@ -146,12 +146,12 @@ def _ranks(below: Array, tied: Array, *, key: Array, like: Array) -> Array:
     return (jitter * (tied + 1) + below) / (len(like) + 1)
 
 
-@kernel(row_axis=0)
+@kernel(row_axis=0, interim=True)
 def _crps(z: Array, std: Array) -> Array:
     return std * (z * jax.lax.erf(z / 2**0.5) + 2 * norm.pdf(z) - float(np.pi**-0.5))
 
 
-@kernel(row_axis=0)
+@kernel(row_axis=0, interim=True)
 def _sorted_crps(errors: Array) -> Array:
     count = errors.shape[1]
     ranks = 2 * jnp.arange(count, dtype=errors.dtype) - (count - 1)

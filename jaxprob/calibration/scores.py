@@ -85,7 +85,7 @@ def accuracy(
     return reduce_rows(on_host(correct).astype(p.dtype), w, per_row, forecasts.ok)
 
 
-@kernel(row_axis=0, stream=True)
+@kernel(row_axis=0, stream=True, interim=True)
 def _squared_errors(probs: Array, labels: Array) -> Array:
     def summed(rows: Array, label: Array) -> Array:
         return jnp.square(rows - jax.nn.one_hot(label, rows.shape[1], dtype=rows.dtype)).sum(axis=1)

@@ -231,7 +231,7 @@ def _tally(
 _tally_rows = kernel("names", counts="mask")(_tally)
 
 
-@kernel(row_axis=0, stream=True, float64=True)
+@kernel(row_axis=0, stream=True, float64=True, interim=True)
 def _outcomes(lower: Array, upper: Array, targets: Array, *, alpha: Array) -> tuple[Array, ...]:
     """Whether each interval covers, its width and its score. Any rates are on the last axis."""
     targets = targets[:, None] if lower.ndim == 2 else targets

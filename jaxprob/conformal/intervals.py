@@ -176,7 +176,7 @@ def _predict(
     return nan_unless(rows.ok, bounds)
 
 
-@kernel("sides", row_axis=-1, stream=True, float64=True)
+@kernel("sides", row_axis=-1, stream=True, float64=True, interim=True)
 def band_scores(
     lower: Array, upper: Array | None, targets: Array, scale: Array | None, *, sides: Sides
 ) -> list[Array]:

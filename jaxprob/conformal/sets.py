@@ -188,7 +188,7 @@ def _shares(bits: Array, probs: Array) -> Array:
     return (((bits + top * jnp.uint32(2654435761)) >> 9).astype(probs.dtype) + 0.5) / 2**23
 
 
-@kernel(row_axis=-1)
+@kernel(row_axis=-1, interim=True)
 def _true_scores(probs: Array, labels: Array, *, rule: LabelScore) -> Array:
     def one(row: Array, label: Array, share: Array) -> Array:
         return rule.of_truth(jnp.maximum(row, 0), jnp.maximum(row[label], 0), share)

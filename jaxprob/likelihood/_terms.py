@@ -70,7 +70,7 @@ def bernoulli_terms(outcomes: AnyArray, prob: AnyArray) -> AnyArray:
     return terms
 
 
-@kernel(row_axis=0)
+@kernel(row_axis=0, interim=True)
 def normal_terms(z: Array, std: Array) -> Array:
     """The log densities at `z` standard deviations from the mean."""
     return norm.logpdf(z) - jnp.log(std)

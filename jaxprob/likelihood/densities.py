@@ -100,10 +100,10 @@ def poisson(
     return _report(_poisson_terms(observed, expected), weights, per_row, ok)
 
 
-_poisson_terms = kernel(row_axis=0)(_terms.poisson_terms)
+_poisson_terms = kernel(row_axis=0, interim=True)(_terms.poisson_terms)
 
 
-@kernel(row_axis=0)
+@kernel(row_axis=0, interim=True)
 def _laplace_terms(z: Array, scale: Array) -> Array:
     return -jnp.abs(z) - jnp.log(2 * scale)
 

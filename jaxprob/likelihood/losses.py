@@ -85,12 +85,12 @@ def cross_entropy(
     return reduce_rows(losses, weights, per_row, ok)
 
 
-@kernel(row_axis=0)
+@kernel(row_axis=0, interim=True)
 def _poisson_losses(log_rates: Array, targets: Array) -> Array:
     return jnp.exp(log_rates) - targets * log_rates
 
 
-@kernel(row_axis=0, stream=True)
+@kernel(row_axis=0, stream=True, interim=True)
 def _cross_entropies(logits: Array, labels: Array) -> tuple[Array, Array]:
     def of_classes(rows: Array, labels: Array) -> Array:
         # Subtracting the label's logit last would round a small loss away at 1e4.

@@ -63,3 +63,20 @@ def test_thompson_sampling_finds_the_minimum_of_a_well_known_function():
     first, second = choose(jax.random.key(0)), choose(jax.random.key(1))
     np.testing.assert_allclose([first, second], [[6.5, -1]] * 2, atol=0.15)
     assert first[0] != second[0]
+
+
+def test_a_bound_acquisition_compiles_once_and_follows_its_model():
+    traces = []
+
+    def closeness(centre, x):
+        traces.append(1)
+        return -((x - centre) ** 2).sum(axis=1)
+
+    def peak(centre):
+        bound = jax.tree_util.Partial(closeness, np.float32(centre))
+        return bayesopt.maximize_acquisition(jax.random.key(0), bound, [0], [1]).x[0]
+
+    assert peak(0.2) == pytest.approx(0.2, abs=1e-2)
+    traces.clear()
+    assert peak(0.7) == pytest.approx(0.7, abs=1e-2)
+    assert not traces
