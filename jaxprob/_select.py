@@ -1,14 +1,33 @@
-"""Order statistics by counting. On CPU, XLA's sort is a hundred times slower."""
+"""Order statistics without XLA's sort, which on CPU is a hundred times slower than counting."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+
+from jaxprob._arrays import AnyArray, is_traced
 
 _GUESSES = 16
 _SLICES = 16
+
+
+def sort_order(values: AnyArray) -> AnyArray:
+    """`argsort` of floats along the last axis, by NumPy if they are known."""
+    if is_traced(values):
+        return jnp.argsort(values)
+    known = np.asarray(values)
+    if known.dtype != np.float32:
+        return np.argsort(known)
+    # Sorting whole numbers that hold both a value and its place takes half as long.
+    bits = known.view(np.int32)
+    packed = (bits ^ (bits >> 31 & 0x7FFFFFFF)).astype(np.int64)
+    packed <<= 32
+    packed |= np.arange(known.shape[-1], dtype=np.int32)
+    packed.sort()
+    return packed.astype(np.int32)
 
 
 def first_true(holds: Callable[[Array], Array], low: Array, high: Array, steps: int) -> Array:

@@ -5,6 +5,7 @@ import pytest
 
 from jaxprob import calibration, conformal, decision, likelihood
 from jaxprob._kernel import kernel
+from jaxprob._select import sort_order
 
 
 @kernel(counts="weights")
@@ -28,6 +29,11 @@ def test_padded_and_streamed_rows_come_back_whole_and_in_float64(count):
     for shift in (np.asarray(1e9), table[:, 1]):
         expected = np.stack([table.min(axis=1), table.max(axis=1)]) - shift
         np.testing.assert_array_equal(ends(table, shift), expected, strict=True)
+
+
+def test_packed_sorting_orders_every_kind_of_float():
+    values = np.float32([[3, -np.inf, 1e-40, -2, 0.5, np.inf, -1e-30, -2.5], range(8, 0, -1)])
+    np.testing.assert_array_equal(sort_order(values), np.argsort(values))
 
 
 def test_one_rate_serves_both_precisions():

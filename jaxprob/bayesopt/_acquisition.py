@@ -56,7 +56,7 @@ def lower_confidence_bound(mean: ArrayLike, std: ArrayLike, kappa: ArrayLike = 2
 
 def thompson_sample(key: Array, posterior: gp.Posterior) -> Callable[[Array], Array]:
     """Draw an acquisition function: minus one plausible objective, of `(m, d)` points."""
-    return Partial(_negated, posterior.sample_path(key))
+    return Partial(_negated, posterior.sample_path(key))  # type: ignore[no-untyped-call]
 
 
 def _negated(path: gp.Path, x: Array) -> Array:

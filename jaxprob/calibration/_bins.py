@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, library, require
+from jaxprob._select import sort_order
 from jaxprob._weights import bin_sums, on_host, or_ones, ratio
 from jaxprob.calibration._forecasts import Events
 
@@ -54,7 +55,7 @@ def _quantile_edges(probs: AnyArray, weights: AnyArray | None, shares: AnyArray)
         ranks = np.ceil(np.round(shares * len(probs), 6)).astype(int) - 1
         inner = xp.sort(columns)[..., ranks]
     else:
-        order = xp.argsort(columns)
+        order = sort_order(columns)
         below = xp.cumsum(xp.asarray(weights, dtype=float)[order], axis=-1)
         search = xp.vectorize(xp.searchsorted, signature="(n),(m)->(m)")
         ranks = search(below, shares * below[..., -1:] * (1 - 2e-7))

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import ArrayLike, library, nan_unless
+from jaxprob._arrays import ArrayLike, nan_unless
 from jaxprob._record import static
-from jaxprob._weights import bin_sums, on_host, ratio
+from jaxprob._select import sort_order
+from jaxprob._weights import bin_sums, ratio
 from jaxprob.calibration._bins import Bins, bin_edges, bin_of, binned
 from jaxprob.calibration._forecasts import Events
 from jaxprob.calibration._repair import FLOOR, Repair, Training, check_training, log_odds
@@ -110,8 +111,7 @@ def solve_isotonic(
 ) -> IsotonicRegression:
     """The core of `fit_isotonic`."""
     odds = _odds_to_sort(data)
-    # Known values are sorted by NumPy, which on CPU is many times as fast as XLA.
-    order = library(odds).argsort(on_host(odds)).astype(np.int32)
+    order = sort_order(odds)
     fitted: IsotonicRegression = _isotonic(data, odds, order, prior, keep_order, max_knots)
     return fitted
 
@@ -129,7 +129,10 @@ def _isotonic(
     count, size = (data.weights > 0).sum(), min(len(data.weights), max_knots)
 
     def one_class(column: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        x, happened, weights = (row[column[2]] for row in (*column[:2], data.weights))
+        x, happened, weights = (
+            row.at[column[2]].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            for row in (*column[:2], data.weights)
+        )
         # Groups of equal size, except that one starts early rather than split a tie.
         starts = jnp.searchsorted(x, x[jnp.arange(1, size) * -(-count // size)])
         groups = jnp.cumsum(jnp.zeros(len(x), jnp.int32).at[starts].add(1))

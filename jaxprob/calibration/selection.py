@@ -12,6 +12,7 @@ from jaxprob._arrays import ArrayLike, is_traced, library, nan_unless
 from jaxprob._blocks import on_device
 from jaxprob._progress import progress
 from jaxprob._record import static
+from jaxprob._threads import in_threads
 from jaxprob._weights import as_counts
 from jaxprob.calibration._repair import Repair, Training, check_training
 from jaxprob.calibration.binning import solve_isotonic
@@ -162,7 +163,7 @@ def _cross_validate(solver: _Solver, data: Training, folds: Array, num_folds: in
     if is_traced(data):
         losses: Array = jax.lax.map(held_out_loss, jnp.arange(num_folds))
         return losses
-    return jnp.stack([held_out_loss(fold) for fold in range(num_folds)])
+    return jnp.stack(in_threads(held_out_loss, range(num_folds)))
 
 
 @jax.jit

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxprob._arrays import AnyArray, Floats, library
 from jaxprob._record import Record
-from jaxprob._select import first_true
+from jaxprob._select import first_true, sort_order
 
 _SAMPLE = 4096
 
@@ -64,7 +64,7 @@ def in_order(
     if xp is np and codes is None and weights is not None and len(scores) > _SAMPLE / top:
         order = _top_in_order(np.asarray(scores), np.asarray(weights), mask, top)
     else:
-        order = xp.argsort(xp.asarray(scores))
+        order = sort_order(scores)
     if codes is not None:
         groups = xp.asarray(codes if mask is None else xp.where(mask, codes, num_groups))
         order = order[xp.argsort(groups.astype(np.min_scalar_type(num_groups))[order], stable=True)]
@@ -77,8 +77,8 @@ def _top_in_order(scores: Floats, weights: Floats, mask: AnyArray | None, top: f
     high = scores >= sample[int(len(sample) * max(1 - 1.5 * top, 0))]
     upper = np.flatnonzero(high)
     if not weights[upper].sum() > 1.01 * top * weights.sum():
-        return np.argsort(scores)
-    return np.concatenate([np.flatnonzero(~high), upper[np.argsort(scores[upper])]])
+        return sort_order(scores)
+    return np.concatenate([np.flatnonzero(~high), upper[sort_order(scores[upper])]])
 
 
 def tabulate(
