@@ -103,9 +103,7 @@ def replay(study: Study, data: FleetData) -> Replays:
     fitted, timeline, rng = study.model.risk, study.timeline, np.random.default_rng(0)
     lives = timeline.lives()
     periods, owners = np.nonzero(lives.watched)
-    basis = np.asarray(
-        jax.jit(models.age_basis)(risk.age_during(timeline)[lives.watched], fitted.knots)
-    )
+    basis = np.asarray(models.age_basis(risk.age_during(timeline)[lives.watched], fitted.knots))
     wear, stress = (
         np.asarray(x)[lives.watched] for x in (study.trace.wear_hazard, study.trace.stress)
     )

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -120,7 +119,7 @@ def build_rows(assets: pl.DataFrame, timeline: Timeline, trace: Trace, config: C
         found, codes = np.unique(_labels(assets, factor)[cells // blocks], return_inverse=True)
         names[factor], groups[factor] = tuple(found.tolist()), spread_out(codes.astype(np.int32))
     exposure = models.Exposure(
-        ages=summed(share * jax.jit(models.age_basis)(age, knots)),
+        ages=summed(share * models.age_basis(age, knots)),
         causes=summed(share * np.asarray(trace.wear_hazard)[lives.watched][:, None]),
         covariates=spread_out(covariates / np.bincount(block)[:, None]).astype(np.float32),
         groups=groups,
