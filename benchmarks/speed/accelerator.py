@@ -21,7 +21,7 @@ def on_card(*arrays):
     return torch, *map(torch.tensor, arrays)
 
 
-class Logits(Job):
+class _Logits(Job):
     sizes, interfaces = ((1000, 10), (25_000, 1000)), ("NumPy", "JAX")
 
     def data(self, rng, *shape):
@@ -29,7 +29,7 @@ class Logits(Job):
         return 2 * logits, (logits + rng.gumbel(size=shape)).argmax(1)
 
 
-class Temperature(Logits):
+class Temperature(_Logits):
     """Temperature fit."""
 
     def jaxprob(self, logits, labels):
@@ -56,7 +56,7 @@ class Temperature(Logits):
         return fit
 
 
-class Ece(Logits):
+class Ece(_Logits):
     """ECE."""
 
     def data(self, rng, *shape):

@@ -34,9 +34,13 @@ class Ensemble(Job):
         from jaxprob import deep
 
         key, training = jax.random.key(0), deep.Training(NUM_STEPS)
-        return lambda: fit("ensemble", key, sizes, x, y, "categorical", training=training).losses[
-            -1
-        ]
+
+        def train():
+            fitted = fit("ensemble", key, sizes, x, y, "categorical", training=training)
+            prior = 0.1 * np.square(fitted.weights).sum(1) / 2 / len(y)  # PyTorch's loss omits it.
+            return fitted.losses[-1] - prior
+
+        return train
 
     @peer("deep")
     def pytorch(self, x, y, sizes):
