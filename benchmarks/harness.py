@@ -27,9 +27,12 @@ ENVIRONMENTS = {
 
 
 def best_time(call, budget=0.5):
-    """The best of as many calls as fit in `budget` seconds. `call` must wait for its result."""
+    """The best of the calls that fit in `budget` seconds, or of three if they fit in five times it.
+
+    `call` must wait for its result.
+    """
     seconds = []
-    while sum(seconds) < budget and len(seconds) < 200:
+    while sum(seconds) < budget * (5 if len(seconds) < 3 else 1) and len(seconds) < 200:
         start = time.perf_counter()
         call()
         seconds.append(time.perf_counter() - start)

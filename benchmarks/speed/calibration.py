@@ -18,7 +18,7 @@ class Ece(Job):
     """Top-label ECE."""
 
     sizes = (310, 7), (25_000, 1_000)
-    targets = (((25_000, 1_000), 1),)
+    targets = (((25_000, 1_000), (1, 5)),)
     memory_bound = True
 
     def data(self, rng, *shape):

@@ -43,7 +43,8 @@ class Job:
     sizes = ()
     """Tuples of arguments for `data`, the smallest first."""
     targets = ()
-    """Pairs of a size and the ratio to reach on it. Elsewhere it is 2, if the peer takes 10 ms."""
+    """Pairs of a size and the ratio to reach, or one each for NumPy and JAX input. Elsewhere it is
+    2, if the peer takes 10 ms."""
     interfaces = ("NumPy", "JAX", "jit", "vmap")
     """How jaxprob is called. A peer gets NumPy. jit and vmap are timed on the first size."""
     tolerance = 1e-3

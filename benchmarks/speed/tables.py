@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 SLOW = 0.01
 """A peer that takes less than this many seconds sets no target."""
 
@@ -58,14 +60,16 @@ def warm_table(results, slow):
                 "Fastest peer": f"{name} {duration(theirs)}" if best else "",
                 "Ratio": " / ".join(map(times, ratios)) if best else "",
             }
+            margin = float(np.min(np.divide(ratios, target or 1)))
             if slow and target:
-                line["Target"] = f"{target}x" if min(ratios) >= target else f"**{target}x missed**"
+                wanted = " / ".join(f"{ratio}x" for ratio in np.atleast_1d(target))
+                line["Target"] = wanted if margin >= 1 else f"**{wanted} missed**"
                 line["Peak MB, ours / theirs"] = (
                     f"{ours['megabytes']:.0f} / {best['megabytes']:.0f}"
                 )
             line["First call"] = duration(ours["first"])
             if bool(target) == slow:
-                lines.append((min(ratios) / (target or 1), line))
+                lines.append((margin, line))
     return [line for _, line in sorted(lines, key=lambda pair: pair[0])]
 
 
