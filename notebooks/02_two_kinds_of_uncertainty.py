@@ -32,7 +32,7 @@ for ax, (count, fit) in zip(axes, fits.items(), strict=True):
 
 # %%
 for count, fit in fits.items():
-    epistemic = np.sqrt(fit.predict([2.0, 5.5]).latent_variance)
+    epistemic = np.sqrt(fit.predict([2.0, 5.5]).epistemic)
     aleatoric = np.sqrt(fit.posterior.noise_variance).mean()
     print(f"{count:3} readings: aleatoric {aleatoric:.2f}, epistemic {epistemic.round(2)}")
 
@@ -46,7 +46,7 @@ extra = np.linspace(4.3, 6.7, 6)
 filled = np.append(x[:20], extra), np.append(y[:20], np.sin(1.3 * extra) + rng.normal(0, 0.3, 6))
 fit = gp.fit(*filled)
 plots.gp.uncertainty_bands(grid, fit.predict(grid), data=filled)
-print("epistemic in the gap:", np.sqrt(fit.predict([5.5]).latent_variance).round(2))
+print("epistemic in the gap:", np.sqrt(fit.predict([5.5]).epistemic).round(2))
 
 # %% [markdown]
 # So where epistemic uncertainty dominates, gather data. Where noise dominates, only a better sensor
