@@ -1,11 +1,11 @@
 """Random numbers for resampling, where making them is most of the work."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxprob._arrays import AnyArray
+from jaxprob._precision import high_word
 
 
 def random_bits(seed: Array, counters: Array) -> Array:
@@ -18,8 +18,7 @@ def random_bits(seed: Array, counters: Array) -> Array:
 
 def random_below(seed: Array, counters: Array, limits: AnyArray | int) -> Array:
     """Whole numbers below `limits`, equally likely to within a share of `limits / 2**32`."""
-    bits, scale = jnp.broadcast_arrays(random_bits(seed, counters), jnp.uint32(limits))
-    return jax.lax.mulhi(bits, scale).astype(jnp.int32)
+    return high_word(random_bits(seed, counters), jnp.uint32(limits)).astype(jnp.int32)
 
 
 def _mix(word: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced, require
+from jaxprob._precision import high_word
 
 
 class Alpha(NamedTuple):
@@ -63,9 +64,10 @@ def _intended(rate: np.floating[Any]) -> Fraction:
 def rank(count: ArrayLike, alpha: Alpha) -> Array:
     """Which smallest of `count` scores is the conformal quantile; `count + 1` if none is."""
     size = jnp.asarray(count).astype(jnp.uint32) + 1
-    middle = size * alpha.high
-    carry = middle + lax.mulhi(*jnp.broadcast_arrays(size, alpha.low)) < middle
-    allowed_misses = lax.mulhi(*jnp.broadcast_arrays(size, alpha.high)) + carry
+    high, low = jnp.asarray(alpha.high), jnp.asarray(alpha.low)
+    middle = size * high
+    carry = middle + high_word(size, low) < middle
+    allowed_misses = high_word(size, high) + carry
     return (size - allowed_misses).astype(jnp.int32)
 
 

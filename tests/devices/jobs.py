@@ -89,9 +89,17 @@ def ensemble():
     return deep.fit_ensemble(jax.random.key(0), lambda w, x: x @ w, start, X, Y, **options).weights
 
 
+PROGRAMS = set()
+
+
+def keep_programs(event, *_, **__):
+    """Hold on to each program as it is compiled, so that none is collected before it is counted."""
+    if "backend_compile" in event:
+        PROGRAMS.update(jax.local_devices()[0].client.live_executables())
+
+
 def spread_programs():
-    programs = jax.devices()[0].client.live_executables()
-    return sum("num_partitions=" in p.hlo_modules()[0].to_string()[:5000] for p in programs)
+    return sum("num_partitions=" in p.hlo_modules()[0].to_string()[:5000] for p in PROGRAMS)
 
 
 def compare(job):
@@ -119,4 +127,5 @@ if __name__ == "__main__":
     else:
         jax.config.update("jax_num_cpu_devices", 3)
         jobs += [kalman_filter, kalman_fit, particle_filter, svi_batches]
+    jax.monitoring.register_event_duration_secs_listener(keep_programs)
     print(json.dumps({job.__name__: compare(job) for job in jobs}))
