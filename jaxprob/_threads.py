@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import jax
+from jax.extend.core import get_opaque_trace_state
 
 WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 """Compiler options that speed up long elementwise loops. Only an outermost program may ask."""
@@ -17,8 +18,17 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def is_transformed() -> bool:
+    """Whether `jit`, `vmap` or `grad` is at work, whose closures other threads cannot use."""
+    current: Callable[[], Any] = get_opaque_trace_state
+    state = current()
+    with jax.core.eval_context():
+        return bool(state != current())
+
+
 @cache
-def _pool() -> ThreadPoolExecutor:
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a fork inherits no threads."""
     return ThreadPoolExecutor(cores(), "jaxprob")
 
 
@@ -36,7 +46,7 @@ def spawn[T](function: Callable[..., T], *args: Any) -> Future[T]:
             result: T = jax.block_until_ready(function(*args))  # type: ignore[no-untyped-call]
             return result
 
-    return _pool().submit(call)
+    return _pool(os.getpid()).submit(call)
 
 
 def in_threads[T](function: Callable[..., T], *columns: Iterable[Any]) -> list[T]:

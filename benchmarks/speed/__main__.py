@@ -11,6 +11,7 @@ from benchmarks.speed.job import TOPICS, jobs_in
 from benchmarks.speed.race import race
 
 RESULTS, PAGE = ROOT / ".peers" / "speed", ROOT / "docs" / "performance.md"
+SLOWEST_CALLS = 25
 WITHOUT_PEERS = {
     "commands": ("commands", "measure"),
     "fleet": ("commands", "measure_growth"),
@@ -40,10 +41,11 @@ def all_tables(names, results):
 def write_page():
     """Put the latest result of every job in the manual."""
     results = {file.stem: json.loads(file.read_text()) for file in RESULTS.glob("*.json")}
+    results["calls"] = results["calls"][:SLOWEST_CALLS]
     text = PAGE.read_text()
     for name, table in all_tables([*TOPICS, *WITHOUT_PEERS], results).items():
         between = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-        text = re.sub(between, lambda _, table=table: f"\n{table}\n\n", text)
+        text = re.sub(between, lambda _, table=table: f"\n{table}\n\n", text, count=1)
     PAGE.write_text(text)
 
 

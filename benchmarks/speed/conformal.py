@@ -248,7 +248,7 @@ class Replicates(Job):
 
 
 class CrepesReplicates(Replicates):
-    """The same replicates, beside a loop over crepes."""
+    """Replicates of conformal intervals, beside a loop over crepes."""
 
     targets, mapie, tolerance = (), None, 0.005  # crepes rounds one rank up.
 

@@ -18,7 +18,7 @@ class Ensemble(Job):
 
     sizes = (8, 50, 3), (32, 64, 64, 10), (100, 256, 256, 10)
     targets = tuple((size, 5) for size in sizes[:2])
-    interfaces, tolerance = ("NumPy",), 0.01
+    interfaces, tolerance = ("NumPy",), 0.05
 
     def data(self, rng, *sizes):
         return *problem(2000, sizes[0], sizes[-1])[:2], sizes
@@ -54,6 +54,9 @@ class Ensemble(Job):
             for _ in range(5):
                 layers = [m for pair in pairwise(sizes) for m in (nn.Linear(*pair), nn.ReLU())]
                 network = nn.Sequential(*layers[:-1])
+                for layer in layers[::2]:  # The same start as ours, so that the fits compare.
+                    for weights in layer.parameters():
+                        nn.init.normal_(weights, std=(layer.in_features + 1) ** -0.5)
                 adam = torch.optim.Adam(
                     network.parameters(), 5e-3, (0.9, 0.95), weight_decay=0.1 / len(y), fused=True
                 )

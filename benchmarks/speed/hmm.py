@@ -8,7 +8,7 @@ from benchmarks.speed.job import Job, peer
 MEANS = np.array([[0.0, 0.0], [1.5, 1.0], [3.0, 2.5]], np.float32)
 INITIAL, TRANSITION = np.ones(3) / 3, 0.01 + 0.97 * np.eye(3)
 USUAL = 200, 8760
-SHORT, LONG = 2, 10
+SHORT, LONG = 2, 22
 
 
 def ours():

@@ -144,7 +144,7 @@ class Nuts(Job):
 
 
 class SameModel(Nuts):
-    """NUTS as above, with NumPyro's sampler given jaxprob's own model."""
+    """NUTS on the hazard, with NumPyro's sampler given our model."""
 
     sizes, targets, nutpie = ((200, 78),), (), None
 
@@ -158,7 +158,7 @@ class SameModel(Nuts):
 
 
 class Merged(Nuts):
-    """NUTS as above, with every library given rows merged by `models.merged_exposure`."""
+    """NUTS on the hazard, with every library given `models.merged_exposure`'s rows."""
 
     sizes, targets = ((200, 78),), ()
 

@@ -13,9 +13,9 @@ from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh
 
 from jaxprob import devices
-from jaxprob._arrays import is_traced
 from jaxprob._precision import exact_products
 from jaxprob._progress import progress
+from jaxprob._threads import cores, in_threads, is_transformed
 from jaxprob._weights import ratio
 from jaxprob.bootstrap._bounds import contrast
 from jaxprob.bootstrap._designs import Design
@@ -47,17 +47,21 @@ def replicate(statistic: Flattened, models: tuple[Any, ...], seeds: Array, desig
     """The `(outputs, models, resamples)` replicates."""
     cells = sum(leaf.size for leaf in jax.tree.leaves(models))
     count, batch = len(seeds), max(1, _BATCH_CELLS // max(cells, 1))
-    rounds = min(count, -(-count * cells // _ROUND_CELLS))
-    mesh = devices.mesh_for((models, seeds, design), large=count * cells >= _SPREAD_CELLS)
-    if rounds <= 1 or is_traced(models, seeds, design):
-        resampled: Array = _replicate(statistic, models, seeds, design, batch, mesh)
+    large = count * cells >= _SPREAD_CELLS
+    mesh = devices.mesh_for((models, seeds, design), large=large)
+    resample = partial(_replicate, statistic, models, design=design, batch=batch, mesh=mesh)
+    if not large or is_transformed():
+        resampled: Array = resample(seeds)
         return resampled
-    # Long work goes in rounds, to show progress and to heed an interrupt.
-    parts = [
-        _replicate(statistic, models, some, design, batch, mesh).block_until_ready()
-        for some in progress(np.array_split(np.asarray(seeds), rounds), "Resampling")
-    ]
-    return jnp.concatenate(parts, axis=-1)
+    # Long work goes in rounds, to show progress and to heed an interrupt, and on every core.
+    width = cores() if mesh is None and jax.default_backend() == "cpu" else 1
+    rounds = min(count, -(-count * cells // _ROUND_CELLS))
+    shares = np.resize(np.asarray(seeds), (rounds, width, -(-count // (rounds * width)), 2))
+    jax.eval_shape(
+        resample, shares[0, 0]
+    )  # So that the caller's statistic is traced in this thread.
+    parts = [x for some in progress(shares, "Resampling") for x in in_threads(resample, some)]
+    return jnp.concatenate(parts, axis=-1)[..., :count]
 
 
 @partial(jax.jit, static_argnames=("statistic", "batch", "mesh"))

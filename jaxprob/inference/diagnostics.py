@@ -8,12 +8,10 @@ from scipy.special import chdtri
 from xarray import DataTree
 
 from jaxprob._record import Record
-from jaxprob._threads import in_threads
 from jaxprob.inference import _psis
 from jaxprob.inference._nuts import MAX_DEPTH
 from jaxprob.inference._psis import array_stats
 
-_BLOCK = 32
 MAX_RHAT = 1.01
 MIN_ESS = 400
 MIN_BFMI = 0.3
@@ -92,9 +90,10 @@ def _of_chains(tree: DataTree) -> Diagnosis:
             draws = np.stack(np.split(draws[0, draws.shape[1] % 2 :], 2))
         if draws.size:
             count += draws.shape[2]
-            blocks = np.array_split(draws, -(-draws.shape[2] // _BLOCK), axis=2)
-            worst_rhats, worst_sizes = zip(*in_threads(_worst_mixing, blocks), strict=True)
-            rhats[name], sizes[name] = max(worst_rhats), min(worst_sizes)
+            rhats[name] = float(
+                np.nan_to_num(array_stats.rhat(draws, 0, 1), nan=np.inf, posinf=np.inf).max()
+            )
+            sizes[name] = float(np.nan_to_num(array_stats.ess(draws, 0, 1)).min())
     rhat, ess, problems = max(rhats.values(), default=np.inf), min(sizes.values(), default=0.0), []
     if rhat > (limit := _rhat_limit(posterior.sizes["chain"], posterior.sizes["draw"], count)):
         worst = max(rhats, key=rhats.__getitem__, default="everything")
@@ -124,13 +123,6 @@ def _of_chains(tree: DataTree) -> Diagnosis:
             "Trajectories reach their length limit: rescale the data, or raise num_warmup."
         )
     return Diagnosis(rhat, ess, divergences, None, not problems, tuple(problems))
-
-
-@np.errstate(all="ignore")
-def _worst_mixing(draws: NDArray[Any]) -> tuple[float, float]:
-    """The largest R-hat and lowest effective size in `(chains, draws, parameters)`."""
-    rhats = np.nan_to_num(array_stats.rhat(draws, 0, 1), nan=np.inf, posinf=np.inf)
-    return float(rhats.max()), float(np.nan_to_num(array_stats.ess(draws, 0, 1)).min())
 
 
 def _rhat_limit(chains: int, draws: int, parameters: int) -> float:

@@ -105,3 +105,15 @@ def test_many_series_are_the_same_in_blocks(changed):
         return model.filter(data), trend, cloud.means, jax.random.key_data(cloud.last.key)
 
     changed(results, _spreading, _LARGE=1)
+
+
+def test_a_large_particle_filter_may_close_over_what_vmap_varies(monkeypatch):
+    monkeypatch.setattr(_spreading, "_LARGE", 1)
+
+    def means(drift):
+        steady = particle.ParticleModel(
+            lambda key, count, _: jnp.zeros(count), lambda key, x, _: x + drift, lambda y, x, _: -x
+        )
+        return particle.filter(jax.random.key(0), steady, np.zeros((4, 3)), num_particles=2).means
+
+    np.testing.assert_allclose(jax.vmap(means)(jnp.array([1.0, 2.0]))[:, 0, -1], [2, 4], rtol=1e-5)
