@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob import bayesopt, bootstrap, models
+from jaxprob._precision import exact_products
 from jaxprob._record import Record, static
 from jaxprob.fleet.data import FleetData
 from jaxprob.fleet.model import FleetModel
@@ -57,6 +58,7 @@ class _World(Record):
     lead: int = static()
 
     @jax.jit
+    @exact_products
     def cost(self, key: Array, rule: _Rule) -> Array:
         """Each unit's cost for a horizon. One key gives every rule the same luck."""
 

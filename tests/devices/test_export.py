@@ -4,22 +4,26 @@ That shows that XLA has a rule for each operation, and not that it runs well.
 """
 
 import re
+from functools import partial
 
 import jax
 import numpy as np
 import pytest
 
 from benchmarks import catalogue
-from jaxprob import deep
+from jaxprob import deep, fleet
+from jaxprob.fleet.health import HealthModel
+from jaxprob.fleet.outlook import Outlook
+from jaxprob.fleet.tuning import _World
 from jaxprob.inference import _nuts, _svi
-from jaxprob.statespace import hmm, kalman
+from jaxprob.statespace import hmm, kalman, wear
 
 KERNELS = catalogue.kernels()
 
 
 @pytest.fixture(scope="module", autouse=True)
-def as_on_a_gpu():
-    """Take the branches that are written for accelerators."""
+def as_on_a_gpu(pumps):
+    """Take the branches that are written for accelerators, once the shared fleet is fitted."""
     jax.clear_caches()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jax, "default_backend", lambda: "gpu")
@@ -65,28 +69,57 @@ def test_long_series_take_their_steps_side_by_side(arrays, lower_for_accelerator
     assert rough_products(program) == []
 
 
-@pytest.mark.parametrize("driver", ["nuts", "svi", "training"])
-def test_the_program_inside_a_driver(driver, arrays, monkeypatch):
-    module, name = {
-        "nuts": (_nuts, "_advance_together"),
-        "svi": (_svi, "_search"),
-        "training": (deep.training, "_round"),
-    }[driver]
-    program = getattr(module, name)
+class LoweredError(Exception):
+    """Stops a driver, with the text of the program that it was about to run."""
 
-    class Lowered(Exception):  # noqa: N818
-        pass
 
-    def lower(*args):
-        raise Lowered(program.trace(*args).lower(lowering_platforms=("cuda", "tpu")).as_text())
+@pytest.fixture
+def program_inside(monkeypatch):
+    def capture(owner, name, driver):
+        program = getattr(owner, name)
 
-    lower.lower = lower
-    monkeypatch.setattr(module, name, lower)
-    training = catalogue.DRIVERS["deep.fit_ensemble"]
-    with pytest.raises(Lowered) as caught:
-        catalogue.run(training, arrays) if driver == "training" else catalogue.posterior(
-            arrays["x"], arrays["labels"], arrays["y"], method=driver
-        )
-    assert "stablehlo.while" in str(caught.value)
-    # A caller's network keeps the precision that the caller chose.
-    assert driver == "training" or rough_products(str(caught.value)) == []
+        def lower(*args, **options):
+            traced = program.trace(*args, **options)
+            raise LoweredError(traced.lower(lowering_platforms=("cuda", "tpu")).as_text())
+
+        lower.lower = lower
+        monkeypatch.setattr(owner, name, lower)
+        with pytest.raises(LoweredError) as caught:
+            driver()
+        return str(caught.value)
+
+    return capture
+
+
+@pytest.mark.parametrize(
+    ("method", "module", "name"), [("nuts", _nuts, "_advance_together"), ("svi", _svi, "_search")]
+)
+def test_a_sampler(method, module, name, arrays, program_inside):
+    def fit():
+        catalogue.run(partial(catalogue.posterior, method=method), arrays)
+
+    assert rough_products(program_inside(module, name, fit)) == []
+
+
+def test_training_keeps_the_precision_that_the_caller_chose(arrays, program_inside):
+    def fit():
+        with jax.default_matmul_precision("highest"):
+            catalogue.run(catalogue.DRIVERS["deep.fit_ensemble"], arrays)
+
+    program = program_inside(deep.training, "_round", fit)
+    assert "HIGHEST" in program
+    assert rough_products(program) == []
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "driver"),
+    [
+        (wear.em, "_expect", lambda pumps: fleet.fit(pumps.data)),
+        (wear, "track_baseline", lambda pumps: fleet.fit(pumps.data)),
+        (HealthModel, "step", lambda pumps: fleet.plan(pumps.model, pumps.data)),
+        (Outlook, "forecast", lambda pumps: fleet.plan(pumps.model, pumps.data)),
+        (_World, "cost", lambda pumps: fleet.tune(pumps.model, pumps.data)),
+    ],
+)
+def test_a_kernel_of_the_fleet(owner, name, driver, pumps, program_inside):
+    assert rough_products(program_inside(owner, name, lambda: driver(pumps))) == []
