@@ -11,8 +11,8 @@ import polars as pl
 from benchmarks.harness import print_table
 from jaxprob import decision, fleet
 from jaxprob.fleet import scoring
+from jaxprob.fleet.data.readings import Readings
 from jaxprob.fleet.operation import monitor
-from jaxprob.fleet.readings import Readings
 from jaxprob.fleet.simulation import plant as physics
 from jaxprob.fleet.simulation import policies, run_policy
 from jaxprob.fleet.simulation.loop import commission
@@ -92,7 +92,9 @@ def monitors():
             data = fleet.load(folder)
         model, cut, rng = fleet.fit(data, CUT), data.moment(CUT), np.random.default_rng(seed)
         assets, times = rng.integers(PUMPS, size=100), rng.uniform(cut, data.moment(None), 100)
-        sudden = pl.DataFrame([assets, times, ["failure"] * 100], data.events.schema)
+        sudden = pl.DataFrame(
+            [assets, times, ["failure"] * 100, *[[None] * 100] * 2], data.events.schema
+        )
         louder = pl.col("vibration") * pl.when(pl.col("time") > cut).then(1.5).otherwise(1)
         cases = {
             "none": data,

@@ -9,16 +9,15 @@ from jaxprob._lazy import lazy
 
 if TYPE_CHECKING:
     from jaxprob.fleet.backtesting import Backtest, backtest
-    from jaxprob.fleet.data import FleetData
+    from jaxprob.fleet.data import FleetData, load
+    from jaxprob.fleet.data.readings import Readings
+    from jaxprob.fleet.data.starter import starting_config
     from jaxprob.fleet.health_fit import compare_levels
-    from jaxprob.fleet.loading import load
-    from jaxprob.fleet.loading.starter import starting_config
     from jaxprob.fleet.model import FleetModel, UntrustedFitError, fit, load_model
     from jaxprob.fleet.operation import Effects, effects, update
     from jaxprob.fleet.pipeline import run
     from jaxprob.fleet.planning import plan
     from jaxprob.fleet.processes import Processes, connect
-    from jaxprob.fleet.readings import Readings
     from jaxprob.fleet.review import Review
     from jaxprob.fleet.simulation import simulate
     from jaxprob.fleet.tuning import Tuning, tune
@@ -30,9 +29,9 @@ __getattr__ = lazy(
     Effects="operation",
     FleetData="data",
     FleetModel="model",
-    InputError="data",
+    InputError="config",
     Processes="processes",
-    Readings="readings",
+    Readings="data",
     Review="review",
     Tuning="tuning",
     UntrustedFitError="model",
@@ -41,12 +40,12 @@ __getattr__ = lazy(
     connect="processes",
     effects="operation",
     fit="model",
-    load="loading",
+    load="data",
     load_model="model",
     plan="planning",
     run="pipeline",
     simulate="simulation",
-    starting_config="loading.starter",
+    starting_config="data.starter",
     tune="tuning",
     update="operation",
 )

@@ -3,17 +3,24 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 from zoneinfo import available_timezones
 
 import pydantic
-from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    field_validator,
+    model_validator,
+)
 
 from jaxprob import tables
 from jaxprob.fleet.clock import DAY, Clock, parse_length
 from jaxprob.tables import InputError
 
-type EventKind = Literal["failure", "service", "inspection"]
+type EventKind = Literal["failure", "service", "inspection", "upkeep", "alarm", "retirement"]
 type Length = Annotated[float, BeforeValidator(parse_length), Field(gt=0)]
 type Names = Annotated[
     tuple[Annotated[str, BeforeValidator(str)], ...],
@@ -28,27 +35,71 @@ class _Section(pydantic.BaseModel):
 class Source(_Section):
     """Where a table is, and what it calls our columns. A time may be a date and a time column."""
 
+    STANDARD: ClassVar[tuple[str, ...]] = ()
+
     file: str | None = None
-    columns: dict[str, Names] = {}
+    columns: dict[str, Annotated[Names, Field(min_length=1, max_length=2)]] = {}
+
+    @property
+    def ours(self) -> tuple[str, ...]:
+        """Our name for each column that the table may have."""
+        return self.STANDARD
 
     def name(self, ours: str) -> str:
         """The table's name for one of our columns."""
         return self.columns.get(ours, (ours,))[0]
 
+    @model_validator(mode="after")
+    def _check_columns(self) -> Self:
+        if unknown := [name for name in self.columns if name not in self.ours]:
+            raise ValueError(f"columns has {unknown[0]!r}, which is none of {', '.join(self.ours)}")
+        return self
+
+
+class Assets(Source):
+    """The register. Of its other columns only the `attributes` are used."""
+
+    STANDARD = ("asset", "model", "station", "installed", "retired", "service_cost", "failure_cost")
+
+    attributes: Names = ()
+
+    @property
+    def ours(self) -> tuple[str, ...]:
+        """Our name for each column that the table may have."""
+        return (*self.STANDARD, *self.attributes)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        names = [tables.fold(name) for name in self.attributes]
+        if len(set(names)) < len(names) or {"asset", "retired"} & set(names):
+            raise ValueError("list each attribute once, and neither asset nor retired")
+        return self
+
 
 class Sensors(Source):
-    """The readings. `tag_pattern` splits a historian's tag into its asset and its sensor."""
+    """The readings. `tag_pattern` splits a historian's tag into its asset and its sensor.
+
+    `usage` is the running time, distance or cycles in each row.
+    """
+
+    STANDARD = ("asset", "time", "tag", "value", "quality")
 
     condition: Names = ()
     context: Names = ()
+    usage: str | None = None
     tag_pattern: re.Pattern[str] | None = None
     good_quality: Names = ("good", "ok", "192")
     skip_unlisted: bool = False
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Every sensor: condition first, then context."""
-        return (*self.condition, *self.context)
+        """Every sensor: condition first, then context, then usage."""
+        return (*self.condition, *self.context, *([self.usage] if self.usage else []))
+
+    @property
+    def ours(self) -> tuple[str, ...]:
+        """Our name for each column that the table may have."""
+        return (*self.STANDARD, *self.names)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -67,6 +118,8 @@ class Events(Source):
     not been done renews nothing.
     """
 
+    STANDARD = ("asset", "time", "event", "status", "component", "code")
+
     event: EventKind | None = None
     codes: dict[EventKind | Literal["ignore"], Names] = {}
     cancelled: Names = ("cancelled", "canceled", "void", "rejected", "deleted", "can")
@@ -78,11 +131,22 @@ class Events(Source):
 
 
 class Costs(_Section):
-    """In any one currency. Giving `inspection` allows the action `inspect`."""
+    """In any one currency. Giving `inspection` allows the action `inspect`.
+
+    `visit` is paid once for a trip to a station, however much is done there.
+    """
 
     service: PositiveFloat
     failure: PositiveFloat
     inspection: PositiveFloat | None = None
+    visit: NonNegativeFloat = 0.0
+
+
+class ComponentCosts(_Section):
+    """What one component costs, where that differs from its asset's costs."""
+
+    service: PositiveFloat | None = None
+    failure: PositiveFloat | None = None
 
 
 class Crew(_Section):
@@ -105,7 +169,7 @@ class Method(_Section):
     """How to fit."""
 
     health: Literal["hmm", "kalman"] = "hmm"
-    health_inference: Literal["em", "nuts", "svi"] = "em"
+    health_inference: Literal["auto", "em", "nuts", "svi"] = "auto"
     levels: Annotated[int, Field(ge=4, le=128)] | None = None
     inference: Literal["auto", "nuts", "svi"] = "auto"
     refit_every: Length | None = None
@@ -118,16 +182,20 @@ class Config(_Section):
     calendar: bool
     horizon: Length
     period: Length
+    period_given: bool = True
+    after_failure: Literal["renewed", "repaired", "retired"] = "renewed"
+    log_start: Annotated[str, BeforeValidator(str)] | None = None
     max_life: Length | None = None
     timezone: str | None = None
     date_order: tables.DateOrder | None = None
     decimal: Literal[".", ","] | None = None
-    assets: Source = Source()
+    assets: Assets = Assets()
     sensors: Sensors = Sensors()
     events: Annotated[
         tuple[Events, ...], BeforeValidator(lambda logs: [logs] if isinstance(logs, dict) else logs)
     ] = (Events(),)
     costs: Costs
+    components: dict[str, ComponentCosts] = {}
     crew: Crew = Crew()
     policy: Policy = Policy()
     model: Method = Method()
@@ -142,6 +210,13 @@ class Config(_Section):
         """How this fleet tells time."""
         return Clock(self.calendar, self.timezone or "UTC")
 
+    @field_validator("components")
+    @classmethod
+    def _spell(cls, given: dict[str, ComponentCosts]) -> dict[str, ComponentCosts]:
+        if len({tables.fold(name) for name in given}) < len(given):
+            raise ValueError("give each component once")
+        return {component_name(name): costs for name, costs in given.items()}
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         periods = self.horizon / self.period
@@ -151,7 +226,17 @@ class Config(_Section):
             raise ValueError(f"timezone {self.timezone!r} is not a name like 'Europe/Berlin'")
         if (self.policy.inspect_above or self.policy.inspect_every) and not self.costs.inspection:
             raise ValueError("a policy that inspects needs an inspection cost under [costs]")
+        if self.log_start is not None:
+            try:
+                self.clock.read(self.log_start)
+            except InputError as error:
+                raise ValueError(f"log_start: {error}") from None
         return self
+
+
+def component_name(text: str) -> str:
+    """A component's name in lower case, with single spaces."""
+    return " ".join(text.casefold().split())
 
 
 def read_config(path: Path) -> Config:
@@ -173,6 +258,8 @@ def read_config(path: Path) -> Config:
 
 def _with_time_scale(settings: dict[str, Any]) -> dict[str, Any]:
     """The horizon's spelling says whether time is a calendar, and its size suggests the period."""
+    if derived := sorted({"calendar", "period_given"} & settings.keys()):
+        raise ValueError(f"{derived[0]} is not a setting")
     horizon = settings.get("horizon", "7d")
     calendar = isinstance(horizon, str) and horizon.strip()[-1:].isalpha()
     try:
@@ -193,4 +280,5 @@ def _with_time_scale(settings: dict[str, Any]) -> dict[str, Any]:
     divisors = [count for count in range(12, 61) if whole_units % count == 0]
     nearest = min(divisors, key=lambda count: abs(count - 24), default=24)
     periods = whole_units if whole_units in range(1, 61) else nearest
-    return {"period": length / periods} | settings | {"horizon": horizon, "calendar": calendar}
+    scale = {"horizon": horizon, "calendar": calendar, "period_given": "period" in settings}
+    return {"period": length / periods} | settings | scale

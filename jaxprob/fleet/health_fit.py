@@ -65,7 +65,7 @@ def fit_health(
         return model, timeline, ()
     lanes, method, problems = wear.pack(index, lives), config.model, tuple[str, ...]()
     divide = data.sensors.processes.divide
-    if method.health_inference == "em":
+    if method.health_inference in ("auto", "em"):
         guess = wear.first_guess(index[..., 0], lives, method.levels)
         chain = wear.fit_em(guess, lanes, divide=divide).parameters.chain()
     else:

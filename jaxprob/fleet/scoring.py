@@ -77,7 +77,8 @@ def with_outcomes(forecasts: pl.DataFrame, data: FleetData, end: float) -> pl.Da
         forecasts, as_of = forecasts.rename({"time": "start"}), pl.col("start")
     data, start = data.before(end), pl.col("start")
 
-    renewals = data.named(data.events.filter(pl.col("event") != "inspection")).sort("time", "event")
+    renewing = data.events.filter(pl.col("event").is_in(["failure", "service"]))
+    renewals = data.named(renewing.select("asset", "time", "event")).sort("time", "event")
     last_reading = data.named(data.sensors.census.select("asset", "last"))
     joined = (
         forecasts.with_columns(start=as_of.cast(pl.Float64))

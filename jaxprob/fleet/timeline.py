@@ -14,12 +14,11 @@ from jaxprob._arrays import Floats
 from jaxprob._threads import in_threads
 from jaxprob.fleet.cleaning import RowRules, trimmed_mean
 from jaxprob.fleet.data import FleetData
-from jaxprob.fleet.loading.folder import MAX_PERIODS
-from jaxprob.fleet.readings import Block
+from jaxprob.fleet.data.readings import Block
+from jaxprob.fleet.data.size import MAX_CELLS, MAX_PERIODS
 from jaxprob.statespace.wear import Lives
 from jaxprob.tables import InputError
 
-MAX_CELLS = 50_000_000
 _CHUNK_ROWS = 2**16
 
 
@@ -69,7 +68,7 @@ def build_timeline(
     event = pl.col("event")
     failures, renewals = (
         data.events.filter(event == "failure"),
-        data.events.filter(event != "inspection"),
+        data.events.filter(event.is_in(["failure", "service"])),
     )
     failure, renewal = (_latest(rows, ends, assets) for rows in (failures, renewals))
     reading, means = _read_periods(data, renewals, ends, rules)

@@ -7,7 +7,7 @@ import pytest
 from jaxprob.fleet.cleaning_fit import fit_period_rules, fit_row_rules
 from jaxprob.fleet.config import Config
 from jaxprob.fleet.data import FleetData
-from jaxprob.fleet.readings import Readings
+from jaxprob.fleet.data.readings import Readings
 from jaxprob.fleet.timeline import build_timeline
 
 CONFIG = Config(
@@ -28,7 +28,9 @@ def fleet_of(time, x, load, events=()):
     log = pl.DataFrame(
         events, {"asset": pl.UInt32, "time": pl.Float64, "event": pl.String}, orient="row"
     )
-    listed = pl.DataFrame({"asset": [*map(str, range(assets))]}).with_columns(installed=np.nan)
+    listed = pl.DataFrame({"asset": [*map(str, range(assets))]}).with_columns(
+        installed=np.nan, retired=np.nan
+    )
     rows = pl.DataFrame(columns | {"x": np.ravel(x), "load": np.ravel(load)})
     return FleetData(CONFIG, listed, Readings.of(rows), log)
 

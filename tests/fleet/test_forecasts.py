@@ -13,8 +13,8 @@ from scipy import integrate, special
 
 from jaxprob import fleet, models
 from jaxprob.fleet import scoring
+from jaxprob.fleet.data.readings import Readings
 from jaxprob.fleet.outlook import exposure_ahead
-from jaxprob.fleet.readings import Readings
 from jaxprob.fleet.simulation import policies, run_policy
 
 START = "2025-05-05"
@@ -83,7 +83,7 @@ def test_a_new_asset_gets_the_pooled_prior_and_a_down_one_is_never_picked(pumps)
         asset=pl.lit("Z"), model=pl.lit("new"), station=None, installed=None
     )
     failure = pl.DataFrame(
-        [(0, data.moment(None) - 1, "failure")], data.events.schema, orient="row"
+        [(0, data.moment(None) - 1, "failure", None, None)], data.events.schema, orient="row"
     )
     events = pl.concat([data.events, failure]).sort("asset", "time")
     plan = fleet.plan(

@@ -16,7 +16,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from jaxprob import fleet, tables
-from jaxprob.fleet.loading.layouts import RowReader
+from jaxprob.fleet.data.layouts import RowReader
 from jaxprob.fleet.operation import logbook, monitor, weekly
 
 FIRST_WEEK, LAST_WEEK = 77, 130

@@ -85,10 +85,10 @@ def test_a_process_decodes_only_the_parquet_pieces_that_hold_its_assets(pumps, m
         def gather(self, value):
             return [value]
 
-    seen, read = set(), fleet.loading.layouts.RowReader.read
+    seen, read = set(), fleet.data.layouts.RowReader.read
     monkeypatch.setattr("jaxprob.tables.files._PIECE_CELLS", 250_000)
     monkeypatch.setattr(
-        "jaxprob.fleet.loading.layouts.RowReader.read",
+        "jaxprob.fleet.data.layouts.RowReader.read",
         lambda self, table: seen.update(table.text("asset").unique()) or read(self, table),
     )
     own = fleet.load(pumps.folder, processes=Second(index=1, count=2)).sensors.frame()

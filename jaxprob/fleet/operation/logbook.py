@@ -82,7 +82,7 @@ class Logbook:
 
     def add_plan(self, plan: pl.DataFrame, time: float, version: int, data: FleetData) -> None:
         """Log a plan and the events so far. One that repeats the last is not logged twice."""
-        events = data.named(data.events)
+        events = data.named(data.events).select("asset", "time", "event").unique()
         self.db.execute("DELETE FROM events")
         self.db.executemany("INSERT INTO events VALUES (?, ?, ?)", events.iter_rows())
         rows = plan.select(list(_DECISION)).sort("asset")

@@ -15,11 +15,11 @@ import polars as pl
 from jaxprob._arrays import Floats
 from jaxprob._record import Record
 from jaxprob.fleet.data import FleetData
+from jaxprob.fleet.data.parts import Parts, digest
+from jaxprob.fleet.data.readings import Readings
 from jaxprob.fleet.health import HealthState, stack
-from jaxprob.fleet.loading.parts import Parts, digest
 from jaxprob.fleet.model import FleetModel
 from jaxprob.fleet.planning import Snapshot
-from jaxprob.fleet.readings import Readings
 from jaxprob.fleet.review import Recent
 from jaxprob.fleet.timeline import build_timeline
 

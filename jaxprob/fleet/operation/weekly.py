@@ -9,9 +9,8 @@ from jaxprob._files import PathLike
 from jaxprob.fleet import scoring
 from jaxprob.fleet.checks import Check
 from jaxprob.fleet.clock import Time
-from jaxprob.fleet.data import FleetData
-from jaxprob.fleet.loading import load_parts
-from jaxprob.fleet.loading.parts import Known, Parts
+from jaxprob.fleet.data import FleetData, load_parts
+from jaxprob.fleet.data.parts import Known, Parts
 from jaxprob.fleet.model import FleetModel, study
 from jaxprob.fleet.operation import monitor
 from jaxprob.fleet.operation.exploration import randomised

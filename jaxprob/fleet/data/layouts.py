@@ -8,7 +8,7 @@ import polars as pl
 
 from jaxprob import tables
 from jaxprob.fleet.config import Sensors
-from jaxprob.fleet.loading.folder import Folder, Roster
+from jaxprob.fleet.data.folder import Folder, Roster
 from jaxprob.tables import AmbiguousError, Table
 
 # No sensor can have this name.

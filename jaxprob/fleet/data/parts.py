@@ -10,9 +10,9 @@ import polars as pl
 
 from jaxprob import tables
 from jaxprob.fleet.config import Sensors
-from jaxprob.fleet.loading.folder import Folder, Roster
-from jaxprob.fleet.loading.layouts import ROW, RowReader
-from jaxprob.fleet.readings import Shelf, Stored
+from jaxprob.fleet.data.folder import Folder, Roster
+from jaxprob.fleet.data.layouts import ROW, RowReader
+from jaxprob.fleet.data.readings import Shelf, Stored
 from jaxprob.tables import Piece, Table
 
 BUCKETS = 64

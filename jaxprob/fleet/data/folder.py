@@ -11,7 +11,8 @@ from jaxprob.fleet.config import Config, Source
 from jaxprob.fleet.processes import Processes
 from jaxprob.tables import InputError, Table
 
-MAX_PERIODS = 20_000
+# A pipe may be far older than any log of it.
+_EARLIEST_INSTALLED, _EARLIEST_YEAR, _LATEST_YEAR = 1700, 1900, 2100
 _TIME_OF_DAY = r"(?i)^(?:1899-12-3\d )?(\d{1,2}:\d\d(?::[\d.]+)?\s*(?:[ap]m)?)$"
 
 
@@ -70,7 +71,9 @@ class Folder:
             self._local = table.source if read.local else self._local
             self._zoned = table.source if read.offset else self._zoned
         years = 1970 + read.seconds / (365.25 * 86_400)
-        table.reject(~years.is_between(1900, 2100), table.raw(name), "has a mistyped year")
+        earliest = _EARLIEST_INSTALLED if column == "installed" else _EARLIEST_YEAR
+        mistyped = ~years.is_between(earliest, _LATEST_YEAR)
+        table.reject(mistyped, table.raw(name), "has a mistyped year")
         return read.seconds
 
     def required_times(self, table: Table, source: Source) -> pl.Series:
@@ -97,7 +100,7 @@ class Folder:
         return firsts.sort("row").with_columns(source=pl.lit(source))
 
     def check_span(self, visits: pl.DataFrame) -> None:
-        """Refuse a few times that lie far from all the rest, and a history that is too long."""
+        """Refuse a few times that lie far from all the rest."""
         if visits.is_empty():
             return
         total, ordered = int(visits["count"].sum()), visits.sort("time")
@@ -113,11 +116,6 @@ class Folder:
             raise InputError(
                 f"{source}, row {row}: time {self.config.clock.say(time)} lies far from all the "
                 "others; is it mistyped?"
-            )
-        if (span := periods[-1] - periods[0]) > MAX_PERIODS:
-            raise InputError(
-                f"{visits['source'][0]} spans {span:,.0f} periods, and the limit is "
-                f"{MAX_PERIODS:,}; set a longer period"
             )
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import polars as pl
 
-from jaxprob.fleet.loading.folder import Folder, Roster
-from jaxprob.fleet.loading.parts import BUCKETS, Known, Part, PartReader, Parts, no_rows
+from jaxprob.fleet.data.folder import Folder, Roster
+from jaxprob.fleet.data.parts import BUCKETS, Known, Part, PartReader, Parts, no_rows
+from jaxprob.fleet.data.readings import Block, Readings, Shelf, Stored
 from jaxprob.fleet.processes import Processes
-from jaxprob.fleet.readings import Block, Readings, Shelf, Stored
 from jaxprob.tables import InputError
 
 _BLOCK_ROWS = 2**19

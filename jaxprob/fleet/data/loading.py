@@ -5,12 +5,13 @@ from pathlib import Path
 
 from jaxprob._files import PathLike
 from jaxprob.fleet.config import read_config
-from jaxprob.fleet.data import FleetData
-from jaxprob.fleet.loading.assets import read_assets
-from jaxprob.fleet.loading.events import read_events
-from jaxprob.fleet.loading.folder import Folder, Roster
-from jaxprob.fleet.loading.parts import Known, Parts
-from jaxprob.fleet.loading.sensors import read_sensors
+from jaxprob.fleet.data.assets import read_assets
+from jaxprob.fleet.data.events import costs_by_component, read_events, retire
+from jaxprob.fleet.data.fleet_data import FleetData
+from jaxprob.fleet.data.folder import Folder, Roster
+from jaxprob.fleet.data.parts import Known, Parts
+from jaxprob.fleet.data.sensors import read_sensors
+from jaxprob.fleet.data.size import within_limits
 from jaxprob.fleet.processes import Processes
 from jaxprob.tables import InputError, MissingColumnError
 
@@ -48,15 +49,19 @@ def load_parts(
 
 
 def _read(source: Folder, processes: Processes, known: Known | None) -> tuple[FleetData, Parts]:
-    assets = read_assets(source)
+    assets, attributes = read_assets(source)
     roster = Roster(assets["asset"])
     sizes = [file.stat().st_size for file in source.files("sensors", source.config.sensors)]
     _require_same(processes, source.path, source.config, assets.write_csv(), sizes)
+    _require_same(processes, source.path, attributes.rows())
     sensors, parts = read_sensors(source, roster, processes, known)
     events = read_events(source, roster, sensors)
     _require_same(processes, source.path, events.write_csv())
     source.check_zones(processes)
-    return FleetData(source.config, assets, sensors, events, tuple(source.notes)), parts
+    assets, events = retire(assets, events)
+    config = source.config.model_copy(update={"components": costs_by_component(source, events)})
+    data = FleetData(config, assets, sensors, events, tuple(source.notes), attributes)
+    return within_limits(data), parts
 
 
 def _require_same(processes: Processes, path: Path, *facts: object) -> None:

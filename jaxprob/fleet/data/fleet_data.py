@@ -1,13 +1,13 @@
 """A fleet's three tables, checked and in one form."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import polars as pl
 
 from jaxprob.fleet.clock import Time
 from jaxprob.fleet.config import Config
-from jaxprob.fleet.readings import Readings
+from jaxprob.fleet.data.readings import Readings
 from jaxprob.tables import InputError
 
 
@@ -16,11 +16,13 @@ class FleetData:
     """What `fleet.load` returns. Times are floats, as `config.clock` defines them.
 
     Attributes:
-        assets: `asset`, `model`, `station`, `installed`, `service_cost` and `failure_cost`,
-            sorted by name.
+        assets: `asset`, `model`, `station`, `installed`, `retired`, `service_cost` and
+            `failure_cost`, sorted by name.
         sensors: Its `frame()` has `asset` (a row of `assets`), `time` and one column a sensor.
-        events: `asset` (likewise), `time` and `event`, sorted.
+        events: `asset` (likewise), `time`, `event`, `component` and `code`, sorted. An event is
+            a failure, service, inspection, upkeep or alarm, and only an alarm has a code.
         notes: What was read, dropped and suspected.
+        attributes: A column of numbers or text for each attribute, in the rows of `assets`.
     """
 
     config: Config
@@ -28,6 +30,7 @@ class FleetData:
     sensors: Readings
     events: pl.DataFrame
     notes: tuple[str, ...] = ()
+    attributes: pl.DataFrame = field(default_factory=pl.DataFrame)
 
     def moment(self, time: Time | None) -> float:
         """`time` as a float. None is one sampling interval after the fleet's last reading."""
@@ -46,10 +49,24 @@ class FleetData:
         """The time of the first reading or event, or infinity."""
         return float(self.events["time"].to_numpy().min(initial=self.sensors.first))
 
+    @property
+    def log_start(self) -> float | None:
+        """When the log began, if fleet.toml says."""
+        given = self.config.log_start
+        return None if given is None else self.config.clock.read(given)
+
+    @property
+    def start(self) -> float:
+        """When the history begins: at the first reading, else `log_start`, else the first event."""
+        if self.sensors:
+            return self.sensors.first
+        return self.first if self.log_start is None else self.log_start
+
     def before(self, time: float) -> Self:
-        """Only the rows strictly before `time`."""
+        """Only the rows, and the dates of retirement, strictly before `time`."""
         events = self.events.filter(pl.col("time") < time)
-        return replace(self, sensors=self.sensors.before(time), events=events)
+        assets = self.assets.with_columns(pl.when(pl.col("retired") < time).then("retired"))
+        return replace(self, assets=assets, sensors=self.sensors.before(time), events=events)
 
     def named(self, rows: pl.DataFrame) -> pl.DataFrame:
         """`rows`, with each asset's name in place of its row in `assets`."""

@@ -8,9 +8,9 @@ import polars as pl
 
 from jaxprob import tables
 from jaxprob._files import PathLike
-from jaxprob.fleet.loading.events import KINDS
-from jaxprob.fleet.loading.folder import Roster
-from jaxprob.fleet.loading.survey import Guess, is_numeric, plain, survey
+from jaxprob.fleet.data.events import KINDS
+from jaxprob.fleet.data.folder import Roster
+from jaxprob.fleet.data.survey import Guess, is_numeric, plain, survey
 from jaxprob.tables import InputError
 
 _CONTEXT = "load|speed|setting|ambient|duty"
@@ -18,6 +18,9 @@ _CODES = {
     "failure": "cm|em|bd|brk.*|.*fail.*|break.*|corrective.*|emergency.*",
     "service": "pm|maint.*|preventive.*|preventative.*|overhaul.*|service.*",
     "inspection": "insp.*",
+    "upkeep": "upkeep|greas.*|lub.*|clean.*",
+    "alarm": "alarm.*|error.*|warning.*",
+    "retirement": "retire.*|scrap.*|decomm.*|dispos.*",
 }
 _SEPARATORS = r"._/:|\\"
 _TEMPLATE = """\
