@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob._record import Record
+from jaxprob._traced import Traced, trace
 from jaxprob.bayesopt import _search, _surrogate
 from jaxprob.bayesopt._cube import Cube
 from jaxprob.bayesopt._design import design, design_size
@@ -39,8 +40,7 @@ def minimize_compiled(
     Args:
         key: Map over keys to run many seeds at once.
         objective: Takes a dict of scalar arrays, in which a categorical is the position of its
-            choice. A result that is not finite is modelled as the worst value so far. It is
-            compiled once for each function object, with the values that it closes over.
+            choice. A result that is not finite is modelled as the worst value so far.
         space: Static.
         budget: Static; at most 512.
     """
@@ -51,14 +51,20 @@ def minimize_compiled(
     if not 1 <= budget <= most:
         raise ValueError(f"budget must be from 1 to {most} in this space; got {budget}")
     axes = Cube(*(tuple(field.tolist()) for field in checked.cube))
-    run: Run = _study(key, objective, tuple(space), axes, budget)
+    example = {
+        name: np.zeros((), int if whole else float)
+        for name, whole in zip(space, axes.discrete, strict=True)
+    }
+    # JAX would hand over the dict with its keys sorted.
+    traced = trace(lambda x: jnp.asarray(objective({name: x[name] for name in space})), example)
+    run: Run = _study(key, traced, tuple(space), axes, budget)
     return run
 
 
-@jax.jit(static_argnums=(1, 2, 3, 4))
+@jax.jit(static_argnums=(2, 3, 4))
 def _study(
     key: Array,
-    objective: Callable[[dict[str, Array]], Array],
+    objective: Traced,
     names: tuple[str, ...],
     axes: Cube,
     budget: int,

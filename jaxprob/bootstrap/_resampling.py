@@ -1,9 +1,9 @@
 """Evaluate a statistic on resamples, a bounded batch at a time."""
 
-import dataclasses
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from jaxprob import devices
 from jaxprob._precision import exact_products
 from jaxprob._progress import progress
 from jaxprob._threads import cores, in_threads, is_transformed
+from jaxprob._traced import Traced, trace
 from jaxprob._weights import ratio
 from jaxprob.bootstrap._bounds import contrast
 from jaxprob.bootstrap._designs import Design
@@ -25,14 +26,22 @@ _ROUND_CELLS, _SPREAD_CELLS = 2**30, 2**24
 _INFLUENCE_RESAMPLES = 2000
 
 
-@dataclasses.dataclass(frozen=True)
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
 class Flattened:
     """A statistic as a function from a tuple of models' data to `(outputs, models)` floats."""
 
-    statistic: Callable[[Any], Any]
+    by_model: tuple[Traced, ...]
+    is_median: bool = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, statistic: Callable[[Any], Any], models: tuple[Any, ...]) -> Self:
+        """The statistic as it is now, for data shaped like these."""
+        return cls(tuple(trace(statistic, data) for data in models), statistic is jnp.median)
 
     def __call__(self, models: tuple[Any, ...]) -> Array:
-        values = jnp.stack([ravel_pytree(self.statistic(data))[0] for data in models], axis=1)
+        results = (statistic(data) for statistic, data in zip(self.by_model, models, strict=True))
+        values = jnp.stack([ravel_pytree(result)[0] for result in results], axis=1)
         is_float = jnp.issubdtype(values.dtype, jnp.floating)
         return values.astype(jnp.promote_types(values.dtype, jnp.float32) if is_float else float)
 
@@ -48,7 +57,7 @@ def replicate(statistic: Flattened, models: tuple[Any, ...], seeds: Array, desig
     cells = sum(leaf.size for leaf in jax.tree.leaves(models))
     count, batch = len(seeds), max(1, _BATCH_CELLS // max(cells, 1))
     large = count * cells >= _SPREAD_CELLS
-    mesh = devices.mesh_for((models, seeds, design), large=large)
+    mesh = devices.mesh_for((statistic, models, seeds, design), large=large)
     resample = partial(_replicate, statistic, models, design=design, batch=batch, mesh=mesh)
     if not large or is_transformed():
         resampled: Array = resample(seeds)
@@ -57,14 +66,11 @@ def replicate(statistic: Flattened, models: tuple[Any, ...], seeds: Array, desig
     width = cores() if mesh is None and jax.default_backend() == "cpu" else 1
     rounds = min(count, -(-count * cells // _ROUND_CELLS))
     shares = np.resize(np.asarray(seeds), (rounds, width, -(-count // (rounds * width)), 2))
-    jax.eval_shape(
-        resample, shares[0, 0]
-    )  # So that the caller's statistic is traced in this thread.
     parts = [x for some in progress(shares, "Resampling") for x in in_threads(resample, some)]
     return jnp.concatenate(parts, axis=-1)[..., :count]
 
 
-@partial(jax.jit, static_argnames=("statistic", "batch", "mesh"))
+@partial(jax.jit, static_argnames=("batch", "mesh"))
 def _replicate(
     statistic: Flattened,
     models: tuple[Any, ...],
@@ -73,12 +79,13 @@ def _replicate(
     batch: int,
     mesh: Mesh | None,
 ) -> Array:
-    def on_one_device(common: tuple[tuple[Any, ...], Design], seeds: Array) -> Array:
-        of_rows, rows = _on_rows(statistic, common[0]), common[1].rows
+    def on_one_device(common: tuple[Flattened, tuple[Any, ...], Design], seeds: Array) -> Array:
+        statistic, models, design = common
+        of_rows = _on_rows(statistic, models)
 
         def of_batch(some: Array) -> Array:
             # Fused into the gather, the draws are not vectorised, and all takes 4 times as long.
-            drawn = jax.lax.optimization_barrier(jax.vmap(rows)(some))  # type: ignore[no-untyped-call]
+            drawn = jax.lax.optimization_barrier(jax.vmap(design.rows)(some))  # type: ignore[no-untyped-call]
             return jax.vmap(of_rows)(drawn)
 
         # Whole batches only: a remainder would compile the statistic again.
@@ -88,13 +95,13 @@ def _replicate(
         found = jax.lax.map(of_batch, batches)
         return jax.lax.collapse(found, 0, 2)[:count]
 
-    resampled = devices.share(on_one_device, mesh, (models, design), seeds)
+    resampled = devices.share(on_one_device, mesh, (statistic, models, design), seeds)
     return jnp.moveaxis(devices.split(resampled, mesh, None), 0, -1)
 
 
 def _on_rows(statistic: Flattened, models: tuple[Any, ...]) -> Callable[[Array], Array]:
     """The statistic as a function of which rows were picked."""
-    if statistic.statistic is jnp.median and all(x.ndim == 1 and len(x) < 2**24 for x in models):
+    if statistic.is_median and all(x.ndim == 1 and len(x) < 2**24 for x in models):
         # Sorting every resample is slow on CPU. Sort once, and count up to the middle.
         orders = [jnp.argsort(values) for values in models]
         return lambda rows: jnp.stack(list(map(partial(_median, rows), models, orders)))[None]
@@ -113,7 +120,7 @@ def _median(rows: Array, values: Array, order: Array) -> Array:
     return low / 2 + high / 2
 
 
-@partial(jax.jit, static_argnames=("statistic", "accelerate"))
+@partial(jax.jit, static_argnames="accelerate")
 def describe(
     statistic: Flattened,
     models: tuple[Any, ...],

@@ -86,9 +86,8 @@ def interval(
         key: A random key.
         data: An array, or any pytree of arrays, resampled together along axis 0. Put sample
             weights in it too.
-        statistic: Maps `data` to a number, an array or a pytree. It is compiled once for each
-            function object, so define it outside loops. Resamples where it is NaN or infinite are
-            left out, up to 1% of them.
+        statistic: Maps `data` to a number, an array or a pytree. Resamples where it is NaN or
+            infinite are left out, up to 1% of them.
         level: Static.
         num_resamples: Static. Memory does not grow with it, beyond holding the replicates.
         method: `"bca"`, `"percentile"` or `"basic"`. The last two are the textbook intervals. BCa
@@ -157,11 +156,9 @@ def _bootstrap(
         statistic = getattr(jnp, statistic.__name__)
 
     def run(key: Array, models: tuple[Any, ...]) -> Interval:
-        flat, placed, seeds = (
-            Flattened(statistic),
-            jax.device_put(models),
-            draw_seeds(key, num_resamples),
-        )
+        placed = jax.device_put(models)
+        flat = Flattened.of(statistic, placed)
+        seeds = draw_seeds(key, num_resamples)
         resampled = replicate(flat, placed, seeds, design)
         estimates, accelerations = describe(flat, placed, resampled, seeds, design, method == "bca")
         summary = _summaries(estimates, resampled, accelerations, design.worth, level, method)
@@ -169,7 +166,7 @@ def _bootstrap(
             _explain_failure(summary, models)
         if is_traced(summary) or np.any(np.asarray(summary.widened)):
             summary = widen_shares(summary, design.worth, level, len(models) == 2)
-        leaves, structure = jax.tree.flatten(jax.eval_shape(statistic, placed[0]))
+        leaves, structure = jax.tree.flatten(flat.by_model[0].shapes)
         fields = _unflatten(summary, structure, tuple(leaf.shape for leaf in leaves))
         return Interval(**fields._asdict(), level=level, method=method)
 

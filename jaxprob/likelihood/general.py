@@ -16,6 +16,7 @@ from jaxprob._datasets import as_tree, at_needed_precision
 from jaxprob._optimize import newton
 from jaxprob._precision import exact_products
 from jaxprob._record import Record
+from jaxprob._traced import Traced, trace
 
 MAX_PARAMS = 2000
 
@@ -52,8 +53,8 @@ def fit(
     """Maximise a twice-differentiable log likelihood by Newton's method, in any units.
 
     Args:
-        log_likelihood: Maps `(params, data)` to one term for each row, or to their total. It is
-            compiled once for each function object. Where it is NaN, the search backs away.
+        log_likelihood: Maps `(params, data)` to one term for each row, or to their total. Where
+            it is NaN, the search backs away.
         start: A pytree of up to 2,000 unconstrained numbers: fit the log of a positive one.
         data: Any pytree of arrays.
         weights: `(n,)` counts of how often each row was seen. They need terms for each row.
@@ -71,7 +72,7 @@ def fit(
     if not 0 < size <= MAX_PARAMS:
         raise ValueError(f"start must hold 1 to {MAX_PARAMS} parameters; got {size}")
     w, ok = (None, True) if weights is None else _terms.frequencies(weights, np.size(weights))
-    search = partial(_maximise, log_likelihood, max_iters)
+    search = partial(_search, log_likelihood, max_iters)
     fitted: Fit = at_needed_precision(search, first, rows, w)
     if not is_traced(fitted) and not np.isfinite(float(fitted.log_likelihood)):
         for leaf in jax.tree.leaves(rows):
@@ -80,19 +81,28 @@ def fit(
     return nan_unless(ok & jnp.isfinite(fitted.log_likelihood) if is_traced(fitted) else ok, fitted)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
 @exact_products
-def _maximise(
+def _search(
     log_likelihood: Callable[[Any, Any], Array],
     max_iters: int,
     start: Any,
     data: Any,
     weights: Array | None,
 ) -> Fit:
-    first, unravel = ravel_pytree(jax.tree.map(lambda leaf: leaf.astype(float), start))
+    start = jax.tree.map(lambda leaf: leaf.astype(float), start)
+    terms = trace(lambda *x: jnp.asarray(log_likelihood(*x)), start, data, differentiated=True)
+    fitted: Fit = _maximise(terms, max_iters, start, data, weights)
+    return fitted
+
+
+@partial(jax.jit, static_argnames="max_iters")
+def _maximise(
+    log_likelihood: Traced, max_iters: int, start: Any, data: Any, weights: Array | None
+) -> Fit:
+    first, unravel = ravel_pytree(start)
 
     def loss(flat: Array) -> Array:
-        terms = jnp.asarray(log_likelihood(unravel(flat), data))
+        terms = log_likelihood(unravel(flat), data)
         if terms.ndim > 1 or (weights is not None and terms.shape != weights.shape):
             wanted = "(n,) terms or their total" if weights is None else f"{weights.shape} terms"
             raise ValueError(f"log_likelihood must return {wanted}; got shape {terms.shape}")

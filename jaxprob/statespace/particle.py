@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxprob._arrays import ArrayLike, as_array, as_floats
 from jaxprob._record import Record, static
+from jaxprob._traced import Traced, trace
 from jaxprob.devices import side_by_side
 from jaxprob.statespace._series import as_resets
 from jaxprob.statespace._spreading import by_series
@@ -34,8 +35,7 @@ _COLLAPSED_BELOW = 2.0
 class ParticleModel(Record):
     """Three functions of one series' particles, a pytree with the particles on its first axis.
 
-    Each also gets a dict of `params` and that step's `inputs`. Code is compiled once for each set
-    of functions, so pass what changes through those rather than by closure.
+    Each also gets a dict of `params` and that step's `inputs`.
 
     Attributes:
         initial: `(key, count, context) -> particles` at the first observation or a reset.
@@ -88,14 +88,21 @@ class ParticlePosterior(ParticleSummary):
     last: ParticleState
 
 
+class _TracedModel(Record):
+    """A model as it is now, at fixed shapes. Each function takes the step's inputs last."""
+
+    initial: Traced
+    transition: Traced
+    log_likelihood: Traced
+
+
 class _Run(Record):
     """The arguments of `filter`, with each series' key as plain numbers that NumPy can hold."""
 
-    model: ParticleModel
+    model: _TracedModel
     keys: Array
     data: Any
     share: float
-    num_particles: int = static()
     generator: Any = static()
 
 
@@ -128,15 +135,9 @@ def filter(
     shape = readings.shape[:2]
     data = readings, _as_inputs(inputs, shape), as_resets(resets, shape)
     _check_size(num_particles, shape[:-1])
-    keys = jax.random.split(key, shape[:-1])
-    run = _Run(
-        model,
-        jax.random.key_data(keys),
-        data,
-        resample_below,
-        num_particles,
-        jax.random.key_impl(keys),
-    )
+    keys = _split(key, shape[:-1])
+    traced = _traced(model, num_particles, _one(keys, keys.ndim), *_one(data[:2], len(shape)))
+    run = _Run(traced, jax.random.key_data(keys), data, resample_below, jax.random.key_impl(keys))
     work = math.prod(shape) * num_particles
     found: ParticlePosterior = (
         by_series(_filter, run, ("keys", "data"), work, fewest=1) if shape[:-1] else _filter(run)
@@ -158,8 +159,9 @@ def init(
     `inputs` is an example of one series' inputs at one step, if `model.initial` reads them.
     """
     _check_size(num_particles, shape)
-    keys, known = jax.random.split(key, shape), _as_inputs(inputs, ())
-    state: ParticleState = _unstarted(keys, model, num_particles, known)
+    keys = _split(key, shape)
+    initial = _traced_initial(model, num_particles, _one(keys, keys.ndim), _as_inputs(inputs, ()))
+    state: ParticleState = _unstarted(keys, initial)
     return state
 
 
@@ -169,18 +171,61 @@ def _check_size(num_particles: int, shape: tuple[int, ...]) -> None:
         raise ValueError(f"expected at least 2 particles, and a shape () or (series,); got {got}")
 
 
-@partial(jax.jit, static_argnames="num_particles")
-def _unstarted(
-    keys: Array, model: ParticleModel, num_particles: int, inputs: Context
-) -> ParticleState:
-    context, key, shape = {**(model.params or {}), **inputs}, keys[(0,) * keys.ndim], keys.shape
-    one = jax.eval_shape(lambda key, known: model.initial(key, num_particles, known), key, context)
-    if any(leaf.shape[:1] != (num_particles,) for leaf in jax.tree.leaves(one)):
-        raise ValueError(f"model.initial must put its {num_particles} particles first; got {one}")
-    particles = jax.tree.map(lambda leaf: jnp.zeros(shape + leaf.shape, leaf.dtype), one)
+def _split(key: Array, shape: tuple[int, ...]) -> Array:
+    """A key for each series, also from the plain numbers that `jax.random.PRNGKey` gives."""
+    is_typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    return jax.random.split(key if is_typed else jax.random.wrap_key_data(key), shape)
+
+
+def _one(tree: Any, axes: int) -> Any:
+    """The shapes of a tree's arrays without their first axes, of series and time."""
+
+    def shape(leaf: Array) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(leaf.shape[axes:], jax.typeof(leaf).dtype)
+
+    return jax.tree.map(shape, tree)
+
+
+def _in_context(model: ParticleModel, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, with the model's `params` added to the inputs that are its last argument."""
+
+    def call(*args: Any) -> Any:
+        params = jax.tree.map(jnp.asarray, dict(model.params or {}))
+        return function(*args[:-1], params | args[-1])
+
+    return call
+
+
+def _traced_initial(model: ParticleModel, count: int, key: Any, inputs: Context) -> Traced:
+    draw = _in_context(model, lambda key, context: model.initial(key, count, context))
+    initial = trace(draw, key, inputs)
+    if any(leaf.shape[:1] != (count,) for leaf in jax.tree.leaves(initial.shapes)):
+        raise ValueError(
+            f"model.initial must put its {count} particles first; got {initial.shapes}"
+        )
+    return initial
+
+
+def _traced(
+    model: ParticleModel, count: int, key: Any, reading: Any, inputs: Context
+) -> _TracedModel:
+    """Trace the model on the shapes of one series at one step."""
+    initial = _traced_initial(model, count, key, inputs)
+    particles = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), initial.shapes)
+    transition = trace(_in_context(model, model.transition), key, particles, inputs)
+    log_likelihood = trace(_in_context(model, model.log_likelihood), reading, particles, inputs)
+    if (shape := log_likelihood.shapes.shape) != (count,):
+        raise ValueError(f"model.log_likelihood must return ({count},); got {shape}")
+    return _TracedModel(initial, transition, log_likelihood)
+
+
+@jax.jit
+def _unstarted(keys: Array, initial: Traced) -> ParticleState:
+    particles = jax.tree.map(lambda x: jnp.zeros(keys.shape + x.shape, x.dtype), initial.shapes)
+    count = jax.tree.leaves(initial.shapes)[0].shape[0]
     dtype = jnp.result_type(float, *jax.tree.leaves(particles))
-    log_weights = jnp.full((*shape, num_particles), -math.log(num_particles), dtype)
-    return ParticleState(particles, log_weights, keys, jnp.ones(shape, bool))
+    log_weights = jnp.full((*keys.shape, count), -math.log(count), dtype)
+    return ParticleState(particles, log_weights, keys, jnp.ones(keys.shape, bool))
 
 
 def step(
@@ -197,7 +242,8 @@ def step(
     if reading.shape[: len(shape)] != shape:
         raise ValueError(f"observation must have one row for each of {shape}; got {reading.shape}")
     now = reading, _as_inputs(inputs, shape), as_resets(reset, shape)
-    result: tuple[ParticleState, ParticleSummary] = _step(model, state, now, resample_below)
+    traced = _traced(model, state.log_weights.shape[-1], *_one((state.key, *now[:2]), len(shape)))
+    result: tuple[ParticleState, ParticleSummary] = _step(traced, state, now, resample_below)
     return result
 
 
@@ -220,9 +266,7 @@ def _each_series(function: Callable[..., Any], state: ParticleState, data: Any) 
 
 @jax.jit
 def _filter(run: _Run) -> Any:
-    keys, shape = jax.random.wrap_key_data(run.keys, impl=run.generator), run.keys.shape[:-1]
-    first = {name: x[(0,) * (len(shape) + 1)] for name, x in run.data[1].items()}
-    state = _unstarted(keys, run.model, run.num_particles, first)
+    state = _unstarted(jax.random.wrap_key_data(run.keys, impl=run.generator), run.model.initial)
     advance = partial(_advance, run.model, run.share)
     last, steps = _each_series(partial(jax.lax.scan, advance), state, run.data)
     last = last.replace(key=jax.random.key_data(last.key))
@@ -230,17 +274,17 @@ def _filter(run: _Run) -> Any:
 
 
 @jax.jit
-def _step(model: ParticleModel, state: ParticleState, now: Any, share: float) -> Any:
+def _step(model: _TracedModel, state: ParticleState, now: Any, share: float) -> Any:
     return _each_series(partial(_advance, model, share), state, now)
 
 
 def _advance(
-    model: ParticleModel, share: float, state: ParticleState, now: tuple[Array, Context, Array]
+    model: _TracedModel, share: float, state: ParticleState, now: tuple[Array, Context, Array]
 ) -> tuple[ParticleState, ParticleSummary]:
     from blackjax.smc.resampling import systematic
 
     (reading, inputs, reset), count = now, len(state.log_weights)
-    context, weights = {**(model.params or {}), **inputs}, jnp.exp(state.log_weights)
+    weights = jnp.exp(state.log_weights)
     key, pick_key, move_key = jax.random.split(state.key, 3)
     even = jnp.full_like(weights, -np.log(count))
 
@@ -251,15 +295,13 @@ def _advance(
     def move() -> tuple[Any, Array]:
         uneven = 1 / jnp.sum(weights**2) < share * count
         kept = jax.lax.cond(uneven, resample, lambda: (state.particles, state.log_weights))
-        return model.transition(move_key, kept[0], context), kept[1]
+        return model.transition(move_key, kept[0], inputs), kept[1]
 
     particles, prior = jax.lax.cond(
-        reset | state.fresh, lambda: (model.initial(move_key, count, context), even), move
+        reset | state.fresh, lambda: (model.initial(move_key, inputs), even), move
     )
     gap = jnp.isnan(reading).all()
-    scores = model.log_likelihood(jnp.where(gap, 0, reading), particles, context)
-    if scores.shape != (count,):
-        raise ValueError(f"model.log_likelihood must return ({count},); got {scores.shape}")
+    scores = model.log_likelihood(jnp.where(gap, 0, reading), particles, inputs)
     scores = jnp.where(gap, 0, jnp.where(jnp.isnan(scores), -jnp.inf, scores)).astype(prior.dtype)
     top = scores.max()
     joint = prior + (scores - top)  # Shifted first: scores near -1e4 would round the prior away.
