@@ -30,27 +30,38 @@ type Floats = NDArray[Any]
 
 
 def as_array(
-    values: ArrayLike, name: str, *, ndim: int | tuple[int, ...] | None = None
+    values: ArrayLike, name: str, *, ndim: int | tuple[int, ...] | None = None, gaps: bool = False
 ) -> AnyArray:
     """Return `values` as a numeric array with one of the given ranks.
 
     Host data stay NumPy, at full precision: checks on them cost no dispatch, and an offset can be
-    removed before JAX rounds them to float32.
+    removed before JAX rounds them to float32. Only a NumPy array is borrowed, and `entry` sees that
+    it is given back. None and pandas' NA become NaN.
+
+    Args:
+        values: What the caller gave.
+        name: What to call it in an error.
+        ndim: The ranks allowed.
+        gaps: Whether NaN means a gap here. Masked entries then become NaN, and else are refused.
     """
     array: AnyArray
     if isinstance(values, Array):
         array = values
     else:
         try:
-            array = np.asarray(values)
+            array = _on_host(values)
             if array.dtype == object:
-                array = array.astype(float)
+                array = _numbers_in(array)
         except jax.errors.TracerArrayConversionError:
             array = jnp.asarray(values)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
-        if array.dtype.kind in "cmMSTU":
+        if array.dtype.kind in "cmMSTU" or array.dtype.names:
             raise ValueError(f"{name} must hold real numbers; got dtype {array.dtype}")
+        if (hidden := _masked_entries(values)) is not None:
+            if not gaps:
+                require(~hidden, f"{name} must have no masked entries: drop or fill those rows")
+            array = np.where(hidden, np.nan, array)
     ranks = (ndim,) if isinstance(ndim, int) else ndim
     if ranks is not None and array.ndim not in ranks:
         wanted = " or ".join(map(str, ranks))
@@ -59,25 +70,66 @@ def as_array(
 
 
 def as_floats(
-    values: ArrayLike, name: str, *, ndim: int | tuple[int, ...] | None = None
+    values: ArrayLike, name: str, *, ndim: int | tuple[int, ...] | None = None, gaps: bool = False
 ) -> AnyArray:
     """Like `as_array`, with integers, booleans and half precision widened to a full float."""
-    array = as_array(values, name, ndim=ndim)
+    array = as_array(values, name, ndim=ndim, gaps=gaps)
     if array.dtype in (np.float32, np.float64):
         return array
-    return array.astype(np.float32 if jnp.issubdtype(array.dtype, jnp.floating) else float)
+    return array.astype(np.float32 if is_half(array) else float)
+
+
+def is_half(array: AnyArray) -> bool:
+    """Whether these are floats of under 32 bits, in which sums soon stop growing."""
+    return bool(jnp.issubdtype(array.dtype, jnp.floating) and array.dtype.itemsize < 4)
+
+
+def is_literal(node: Any) -> bool:
+    """Whether this is a list or tuple of numbers, or a list of those: one array, written out."""
+    if not isinstance(node, list | tuple) or hasattr(node, "_fields") or not node:
+        return False
+    return np.isscalar(node[0]) or (isinstance(node, list) and is_literal(node[0]))
+
+
+def is_missing(value: Any) -> bool:
+    """Whether a cell is None, NaN or pandas' NA, which is neither equal nor unequal to itself."""
+    equal = value == value
+    return value is None or not (equal is True or equal is np.True_)
+
+
+def _on_host(values: Any) -> NDArray[Any]:
+    array = np.asarray(values)
+    if not array.dtype.isnative:
+        return array.astype(array.dtype.newbyteorder("="))
+    return array if isinstance(values, np.ndarray | list | tuple) else array.copy()
+
+
+def _numbers_in(cells: NDArray[Any]) -> NDArray[Any]:
+    try:
+        return cells.astype(float)
+    except TypeError:
+        return np.where(np.vectorize(is_missing, [bool])(cells), np.nan, cells).astype(float)
+
+
+def _masked_entries(values: Any) -> NDArray[np.bool_] | None:
+    """The mask of a NumPy masked array, or of a list of them, if it hides anything."""
+    nested = isinstance(values, list | tuple) and values and not np.isscalar(values[0])
+    if nested and any(isinstance(item, np.ma.MaskedArray) for item in values):
+        values = np.ma.stack(values)
+    hides = isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values)
+    return np.ma.getmaskarray(values) if hides else None
 
 
 def as_labels(values: Any, name: str) -> AnyArray:
     """Return labels of any type, such as groups' names, as an array that can be sorted."""
     if is_traced(values):
         return jnp.asarray(values)
-    column = np.asarray(values)
+    column, message = _on_host(values), f"{name} must not have a missing label"
+    if (hidden := _masked_entries(values)) is not None:
+        require(~hidden, message)
     if column.dtype == object:
         items = column.ravel().tolist()
-        # NaN is unequal to itself, and pandas' NA is neither equal nor unequal.
-        present = [item is not None and str(item == item) == "True" for item in items]
-        require(np.array(present, bool), f"{name} must not have a missing label")
+        require(np.array([not is_missing(item) for item in items], bool), message)
         column = np.array(items).reshape(column.shape)
     return column.astype(str) if column.dtype.kind == "O" else column
 

@@ -9,6 +9,8 @@ from typing import Any
 import jax
 from jax.extend.core import get_opaque_trace_state
 
+from jaxprob._entry import usual_settings
+
 WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 """Compiler options that speed up long elementwise loops. Only an outermost program may ask."""
 
@@ -42,6 +44,7 @@ def spawn[T](function: Callable[..., T], *args: Any) -> Future[T]:
             jax.enable_x64(precise),
             jax.default_device(device),
             jax.default_matmul_precision(products),
+            usual_settings(),
         ):
             result: T = jax.block_until_ready(function(*args))  # type: ignore[no-untyped-call]
             return result

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, library, nan_unless, require
 from jaxprob._blocks import on_device
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel, padded
 from jaxprob._probabilities import SUM_SLACK, VALUE_SLACK, require_probs
 from jaxprob._record import Record, static
@@ -31,10 +32,12 @@ class Repair(Record):
     from_probs: bool = static()
     num_classes: int = static()
 
+    @entry
     def predict(self, logits: ArrayLike) -> Array:
         """Probabilities in the shape of the input, which is of the kind that the fit was given."""
         return self._predict(logits, log=False)
 
+    @entry
     def predict_log(self, logits: ArrayLike) -> Array:
         """`(n, k)` log probabilities, two columns for an event. These never underflow."""
         return self._predict(logits, log=True)
@@ -102,6 +105,7 @@ def check_training(
     return data, ok & weights_ok & probs_ok
 
 
+@entry
 def to_logits(probs: ArrayLike, *, floor: float = FLOOR) -> Array:
     """Log odds of `(n,)` probabilities, or logs of `(n, k)`, none counting as less than `floor`."""
     logits, ok = _logits_of(as_floats(probs, "probs", ndim=(1, 2)), floor)

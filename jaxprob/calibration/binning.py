@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import ArrayLike, nan_unless
+from jaxprob._entry import entry
 from jaxprob._record import static
 from jaxprob._select import sort_order
 from jaxprob._weights import bin_sums, ratio
@@ -56,6 +57,7 @@ class HistogramBinning(Repair):
         return _normalised_logs(jax.vmap(look_up, (1, 0, 0), 1)(probs, self.edges, self.values))
 
 
+@entry
 def fit_isotonic(
     logits: ArrayLike,
     labels: ArrayLike,
@@ -85,6 +87,7 @@ def fit_isotonic(
     return nan_unless(ok, solve_isotonic(data, prior, keep_order, max_knots))
 
 
+@entry
 def fit_histogram(
     logits: ArrayLike,
     labels: ArrayLike,

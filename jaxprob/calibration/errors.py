@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob._arrays import ArrayLike, nan_unless
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob._record import Record
 from jaxprob._weights import bin_sums, or_ones, ratio, weighted_mean
@@ -21,6 +22,7 @@ from jaxprob.calibration._forecasts import Events, Forecasts, check_forecasts
 _GRID_STEPS = 2048
 
 
+@entry
 def ece(
     probs: ArrayLike,
     labels: ArrayLike,
@@ -48,6 +50,7 @@ def ece(
     return _measure(Binned.ece, check_forecasts(probs, labels, weights), num_bins, bins)
 
 
+@entry
 def max_calibration_error(
     probs: ArrayLike,
     labels: ArrayLike,
@@ -60,6 +63,7 @@ def max_calibration_error(
     return _measure(_largest_gap, check_forecasts(probs, labels, weights), num_bins, bins)
 
 
+@entry
 def debiased_ece(
     probs: ArrayLike,
     labels: ArrayLike,
@@ -76,6 +80,7 @@ def debiased_ece(
     return _measure(_debiased_gap, check_forecasts(probs, labels, weights), num_bins, bins)
 
 
+@entry
 def classwise_ece(
     probs: ArrayLike,
     labels: ArrayLike,
@@ -94,6 +99,7 @@ def classwise_ece(
     return _measure_classes(Binned.ece, forecasts, num_bins, bins)
 
 
+@entry
 def smooth_ece(probs: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
     """Błasiok and Nakkiran's ECE, which has no bins and is continuous in the probabilities.
 
@@ -122,6 +128,7 @@ class BrierDecomposition(Record):
     within_bins: Array
 
 
+@entry
 def brier_decomposition(
     probs: ArrayLike,
     labels: ArrayLike,

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob._arrays import ArrayLike, nan_unless
+from jaxprob._entry import entry
 from jaxprob._optimize import minimize
 from jaxprob._precision import exact_products
 from jaxprob.calibration._repair import Repair, Training, check_training
@@ -49,6 +50,7 @@ class LinearScaling(Repair):
         return curved * self.scales[:, None] + mixed + self.biases[:, None]
 
 
+@entry
 def fit_spline(
     logits: ArrayLike,
     labels: ArrayLike,
@@ -66,6 +68,7 @@ def fit_spline(
     return nan_unless(ok, fitted)
 
 
+@entry
 def fit_vector(
     logits: ArrayLike,
     labels: ArrayLike,
@@ -92,6 +95,7 @@ def fit_vector(
     return nan_unless(ok, fitted)
 
 
+@entry
 def fit_matrix(
     logits: ArrayLike,
     labels: ArrayLike,

@@ -6,6 +6,7 @@ import optax
 from jax import Array
 
 from jaxprob._arrays import ArrayLike, nan_unless
+from jaxprob._entry import entry
 from jaxprob._optimize import newton
 from jaxprob._precision import exact_products
 from jaxprob._weights import ratio, weighted_mean
@@ -36,6 +37,7 @@ class BetaScaling(Repair):
         return _both_classes(self.a * low_tail + self.b * high_tail + self.intercept)
 
 
+@entry
 def fit_platt(
     logits: ArrayLike,
     labels: ArrayLike,
@@ -53,6 +55,7 @@ def fit_platt(
     return nan_unless(ok, fitted)
 
 
+@entry
 def fit_beta(
     logits: ArrayLike,
     labels: ArrayLike,

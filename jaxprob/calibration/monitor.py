@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxprob._arrays import ArrayLike, as_floats, require
 from jaxprob._blocks import on_device
+from jaxprob._entry import entry
 from jaxprob._kernel import padded
 from jaxprob._record import Record, static
 from jaxprob._weights import on_host
@@ -50,6 +51,7 @@ class DriftMonitor(Record):
         """Valid whenever it is read, even if the reading decides when to stop."""
         return jnp.exp(-self.log_peak)
 
+    @entry
     def update(
         self, probs: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = None
     ) -> "DriftMonitor":
@@ -64,6 +66,7 @@ class DriftMonitor(Record):
         """
         return self._run(probs, labels, weights)[0]
 
+    @entry
     def trace(
         self, probs: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = None
     ) -> Array:
@@ -85,6 +88,7 @@ class DriftMonitor(Record):
         return monitor, on_device(on_host(path)[:count])
 
 
+@entry
 def drift_monitor(alpha: float = 0.01) -> DriftMonitor:
     """Start a monitor that raises a false alarm with probability at most `alpha`, ever.
 

@@ -22,12 +22,14 @@ from jaxprob._arrays import (
     same_shape,
 )
 from jaxprob._blocks import on_device
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob._record import Record
 from jaxprob._weights import on_host, reduce_rows
 from jaxprob.likelihood._terms import normal_terms, standardise
 
 
+@entry
 def gaussian_nll(
     mean: ArrayLike,
     std: ArrayLike,
@@ -41,6 +43,7 @@ def gaussian_nll(
     return -reduce_rows(normal_terms(z, scale), weights, per_row, ok)
 
 
+@entry
 def gaussian_crps(
     mean: ArrayLike,
     std: ArrayLike,
@@ -59,6 +62,7 @@ def gaussian_crps(
     return reduce_rows(_crps(z, scale), weights, per_row, ok)
 
 
+@entry
 def sample_crps(
     samples: ArrayLike,
     targets: ArrayLike,
@@ -72,12 +76,14 @@ def sample_crps(
     return reduce_rows(_sorted_crps(library(errors).sort(errors, axis=1)), weights, per_row, ok)
 
 
+@entry
 def gaussian_pit(mean: ArrayLike, std: ArrayLike, targets: ArrayLike) -> Array:
     """The `(n,)` probabilities of falling below the targets: uniform for calibrated forecasts."""
     z, _, ok = _errors(mean, std, targets)
     return nan_unless(ok, _cdf(z))
 
 
+@entry
 def sample_pit(key: Array, samples: ArrayLike, targets: ArrayLike) -> Array:
     """Each target's rank among its samples, randomised to be exactly uniform, even for counts."""
     errors, ok = _sample_errors(samples, targets)
@@ -85,6 +91,7 @@ def sample_pit(key: Array, samples: ArrayLike, targets: ArrayLike) -> Array:
     return nan_unless(ok, _ranks(below, tied, key=key, like=errors[0]))
 
 
+@entry
 def interval_coverage(
     lower: ArrayLike,
     upper: ArrayLike,
@@ -107,6 +114,7 @@ class VarianceScaling(Record):
 
     scale: Array
 
+    @entry
     def predict(self, std: ArrayLike) -> Array:
         """The repaired standard deviations."""
         spread = on_host(as_floats(std, "std"))
@@ -114,6 +122,7 @@ class VarianceScaling(Record):
         return nan_unless(ok, on_device(on_host(self.scale) * spread))
 
 
+@entry
 def fit_variance(
     mean: ArrayLike, std: ArrayLike, targets: ArrayLike, *, weights: ArrayLike | None = None
 ) -> VarianceScaling:

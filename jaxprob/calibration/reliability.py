@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob._arrays import ArrayLike, check_level, nan_unless
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob._record import Record, static
 from jaxprob._weights import ratio
@@ -43,6 +44,7 @@ class ReliabilityCurve(Record):
     top_label: bool = static()
 
 
+@entry
 def reliability_curve(
     probs: ArrayLike,
     labels: ArrayLike,

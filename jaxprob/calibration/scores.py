@@ -11,12 +11,14 @@ from jax import Array
 
 from jaxprob._arrays import ArrayLike, library
 from jaxprob._blocks import by_blocks
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob._weights import on_host, reduce_rows
 from jaxprob.calibration._forecasts import check_forecasts
 from jaxprob.likelihood._terms import bernoulli_terms
 
 
+@entry
 def log_loss(
     probs: ArrayLike,
     labels: ArrayLike,
@@ -55,6 +57,7 @@ def log_loss(
     return reduce_rows(losses, w, per_row, forecasts.ok)
 
 
+@entry
 def brier_score(
     probs: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = None, per_row: bool = False
 ) -> Array:
@@ -72,6 +75,7 @@ def brier_score(
     return reduce_rows(errors, forecasts.events.weights, per_row, forecasts.ok)
 
 
+@entry
 def accuracy(
     probs: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = None, per_row: bool = False
 ) -> Array:

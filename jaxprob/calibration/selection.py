@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxprob._arrays import ArrayLike, is_traced, library, nan_unless
 from jaxprob._blocks import on_device
+from jaxprob._entry import entry
 from jaxprob._progress import progress
 from jaxprob._record import static
 from jaxprob._threads import in_threads
@@ -65,6 +66,7 @@ class ChosenRepair(Repair):
         return f"ChosenRepair({self.method}; held-out log loss: {listed})"
 
 
+@entry
 def fit(
     logits: ArrayLike,
     labels: ArrayLike,

@@ -6,6 +6,7 @@ from jax import Array
 from jax.scipy.special import ndtri
 
 from jaxprob._arrays import ArrayLike, check_level, nan_unless
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob._record import Record
 from jaxprob._weights import ratio
@@ -33,6 +34,7 @@ class CalibrationTest(Record):
     noise_limit: Array
 
 
+@entry
 def calibration_test(
     key: Array,
     probs: ArrayLike,
@@ -58,6 +60,7 @@ def calibration_test(
     return nan_unless(forecasts.ok & ok, result)
 
 
+@entry
 def ece_interval(
     probs: ArrayLike,
     labels: ArrayLike,

@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxprob._arrays import ArrayLike, nan_unless
 from jaxprob._blocks import by_blocks
+from jaxprob._entry import entry
 from jaxprob._weights import weighted_mean
 from jaxprob.calibration._repair import Repair, Training, check_training
 
@@ -39,6 +40,7 @@ class TemperatureScaling(Repair):
         return jax.nn.log_softmax(jnp.where(possible, scaled, -jnp.inf))
 
 
+@entry
 def fit_temperature(
     logits: ArrayLike,
     labels: ArrayLike,

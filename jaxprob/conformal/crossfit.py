@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, nan_unless, require_finite
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob._record import Record, static
 from jaxprob._select import select
@@ -32,6 +33,7 @@ class CrossIntervals(Record):
     rank: Array
     num_models: int = static()
 
+    @entry
     def predict(self, predictions: ArrayLike) -> tuple[Array, Array]:
         """Lower and upper bounds, `(m,)` each, or `(a, m)` for several alphas.
 
@@ -49,6 +51,7 @@ class CrossIntervals(Record):
         return nan_unless(require_finite(table, "predictions"), _bounds(table, fitted=self))
 
 
+@entry
 def fit_cv_plus(
     predictions: ArrayLike,
     targets: ArrayLike,
@@ -84,6 +87,7 @@ def fit_cv_plus(
     return nan_unless(rows.ok & require_finite(rate.value, "alpha"), fitted)
 
 
+@entry
 def fit_jackknife_plus(
     predictions: ArrayLike,
     targets: ArrayLike,

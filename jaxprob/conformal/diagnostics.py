@@ -17,6 +17,7 @@ from jaxprob._arrays import (
     nan_unless,
     same_shape,
 )
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob._record import Record, static
 from jaxprob._select import count_where
@@ -80,6 +81,7 @@ class SetReport(Record):
     by_group: Coverage | None
 
 
+@entry
 def coverage(
     covered: ArrayLike,
     *,
@@ -101,6 +103,7 @@ def coverage(
     return nan_unless(rows.ok, result)
 
 
+@entry
 def evaluate_intervals(
     lower: ArrayLike,
     upper: ArrayLike,
@@ -143,6 +146,7 @@ def evaluate_intervals(
     return nan_unless(rows.ok, _interval_report(*columns, names=names, z=_z(level)))
 
 
+@entry
 def evaluate_sets(
     sets: ArrayLike,
     labels: ArrayLike,

@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxprob._arrays import AnyArray, ArrayLike, epsilon, nan_unless
 from jaxprob._blocks import each_row
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob._record import Record, static
 from jaxprob.conformal._inputs import Rows
@@ -29,6 +30,7 @@ class Intervals(Record):
     above: Threshold | None
     scaled: bool = static()
 
+    @entry
     def predict(
         self,
         predictions: ArrayLike,
@@ -55,6 +57,7 @@ class QuantileIntervals(Record):
 
     margins: Intervals
 
+    @entry
     def predict(
         self,
         lower: ArrayLike,
@@ -70,6 +73,7 @@ class QuantileIntervals(Record):
         return _predict(self.margins, rows, *band, scale, groups, weights)
 
 
+@entry
 def fit_intervals(
     predictions: ArrayLike,
     targets: ArrayLike,
@@ -107,6 +111,7 @@ def fit_intervals(
     return _fit(rows, centre, None, targets, alpha, scale, sides, groups, num_groups, weights)
 
 
+@entry
 def fit_quantile_intervals(
     lower: ArrayLike,
     upper: ArrayLike,

@@ -6,6 +6,7 @@ from jax import Array, lax
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, nan_unless
 from jaxprob._blocks import each_row
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob._record import Record
 from jaxprob._weights import on_host
@@ -28,6 +29,7 @@ class LifetimeBounds(Record):
     horizon: AnyArray
     test_weight: AnyArray | None
 
+    @entry
     def predict(self, predictions: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
         """`(m,)` lower bounds in `[0, horizon]`, or `(a, m)` for several alphas.
 
@@ -43,6 +45,7 @@ class LifetimeBounds(Record):
         return nan_unless(rows.ok, _bounds(lives, masses, fitted=self))
 
 
+@entry
 def fit_lifetime_bounds(
     predictions: ArrayLike,
     times: ArrayLike,

@@ -6,6 +6,7 @@ from jax import Array
 
 from jaxprob._arrays import ArrayLike, nan_unless
 from jaxprob._blocks import each_row
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob.conformal._inputs import Rows
 from jaxprob.conformal._table import ScoreTable, in_order, tabulate
@@ -13,6 +14,7 @@ from jaxprob.conformal._table import ScoreTable, in_order, tabulate
 _tabulate = kernel("num_groups", counts="mask", float64=True)(tabulate)
 
 
+@entry
 def p_values(
     scores: ArrayLike,
     test_scores: ArrayLike,

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, library
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob._record import Record, static
 from jaxprob.conformal._inputs import Names, Rows, class_names
@@ -46,6 +47,7 @@ class LabelSets(Record):
         kind = f"{self.score.name}{'' if self.key is None else ', randomised'}"
         return f"LabelSets({kind}, {len(self.classes)} classes, {self.threshold})"
 
+    @entry
     def predict(
         self,
         probs: ArrayLike,
@@ -88,6 +90,7 @@ class LabelSets(Record):
         return sets if rows.ok is True else sets & rows.ok
 
 
+@entry
 def fit_sets(
     probs: ArrayLike,
     labels: ArrayLike,

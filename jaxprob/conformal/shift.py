@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, library, nan_unless, require_finite
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob._optimize import minimize
 from jaxprob._record import Record
@@ -36,6 +37,7 @@ class CovariateShift(Record):
     coefficients: Array
     intercept: Array
 
+    @entry
     def predict(self, features: ArrayLike) -> Array:
         """`(m,)` weights for test points with `(m, d)` features."""
         x, ok = _features(features, "features")
@@ -62,6 +64,7 @@ class LabelShift(Record):
     converged: Array
 
 
+@entry
 def effective_sample_size(weights: ArrayLike) -> Array:
     """(sum w)^2 / sum w^2: how many unweighted points `(n,)` weighted ones are worth.
 
@@ -74,6 +77,7 @@ def effective_sample_size(weights: ArrayLike) -> Array:
     return nan_unless(ok, _effective_rows(relative))
 
 
+@entry
 def fit_covariate_shift(
     features: ArrayLike, test_features: ArrayLike, *, degree: int = 2, ridge: float = 1.0
 ) -> CovariateShift:
@@ -111,6 +115,7 @@ def fit_covariate_shift(
     return nan_unless(ok & test_ok, fitted)
 
 
+@entry
 def fit_label_shift(
     probs: ArrayLike,
     labels: ArrayLike,

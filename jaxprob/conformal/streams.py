@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jaxprob._arrays import ArrayLike, as_floats, epsilon, nan_unless, require
 from jaxprob._blocks import on_device
+from jaxprob._entry import entry
 from jaxprob._kernel import padded
 from jaxprob._record import Record
 from jaxprob._weights import on_host
@@ -71,6 +72,7 @@ class TrackingState(Record):
     count: Array
 
 
+@entry
 def adaptive_init(
     scores: ArrayLike, alpha: float = 0.1, *, step_size: float = 0.005, window: int | None = None
 ) -> AdaptiveState:
@@ -98,11 +100,13 @@ def adaptive_init(
     return nan_unless(rows.ok, started)
 
 
+@entry
 def adaptive_step(state: AdaptiveState, score: ArrayLike) -> tuple[AdaptiveState, StreamStep]:
     """Take in one score. NaN, a missing one, leaves the state as it is."""
     return _adaptive_step(state, as_floats(score, "score", ndim=0))  # type: ignore[no-any-return]
 
 
+@entry
 def tracking_init(
     scores: ArrayLike, alpha: float = 0.1, *, step_size: float | None = None, decay: float = 0.0
 ) -> TrackingState:
@@ -128,11 +132,13 @@ def tracking_init(
     return nan_unless(rows.ok, state)
 
 
+@entry
 def tracking_step(state: TrackingState, score: ArrayLike) -> tuple[TrackingState, StreamStep]:
     """Take in one score. NaN, a missing one, leaves the state as it is."""
     return _tracking_step(state, as_floats(score, "score", ndim=0))  # type: ignore[no-any-return]
 
 
+@entry
 def run_stream[S: (AdaptiveState, TrackingState)](
     state: S, scores: ArrayLike
 ) -> tuple[S, StreamStep]:

@@ -1,7 +1,5 @@
 """The conformal quantile: plain, by group and weighted."""
 
-import warnings
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,6 +9,7 @@ from jax import Array, lax
 
 from jaxprob._arrays import AnyArray, ArrayLike, epsilon, is_traced, nan_unless
 from jaxprob._blocks import each_row, split_for_sharing
+from jaxprob._entry import entry, warn
 from jaxprob._kernel import kernel
 from jaxprob._record import Record, static
 from jaxprob._select import count_where, select
@@ -86,6 +85,7 @@ class Threshold(Record):
             )
 
 
+@entry
 def quantile(
     scores: ArrayLike,
     alpha: ArrayLike = 0.1,
@@ -193,7 +193,7 @@ def warn_if_too_few(
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, InfiniteBoundWarning, skip_file_prefixes=(str(Path(__file__).parent),))
+    warn(message, InfiniteBoundWarning)
 
 
 @kernel("size", counts="mask", float64=True)

@@ -18,6 +18,7 @@ from jaxprob._arrays import (
     require_finite,
     same_shape,
 )
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob._record import Record
 from jaxprob._weights import on_host
@@ -44,6 +45,7 @@ class Estimate(Record):
         return ~jnp.isnan(self.estimate)
 
 
+@entry
 def action_effect(
     acted: ArrayLike,
     outcomes: ArrayLike,
@@ -71,6 +73,7 @@ def action_effect(
     return _evaluate(acted, outcomes, propensities, None, predictions, clusters, level)
 
 
+@entry
 def policy_value(
     acted: ArrayLike,
     outcomes: ArrayLike,

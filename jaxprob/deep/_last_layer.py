@@ -15,6 +15,7 @@ from jaxprob._arrays import (
     require_finite,
 )
 from jaxprob._blocks import on_device
+from jaxprob._entry import entry
 from jaxprob._precision import exact_products
 from jaxprob._record import Record, static
 from jaxprob._weights import on_host
@@ -56,6 +57,7 @@ class Laplace(Record):
     likelihood: str = static()
     num_samples: int = static()
 
+    @entry
     def predict(self, features: ArrayLike) -> Prediction:
         """The predictive distribution for `(n, d)` features. Every call uses the same draws."""
         design, ok = self._design(features)
@@ -64,6 +66,7 @@ class Laplace(Record):
             return prediction.replace(mean=self.offset + on_host(prediction.mean))
         return prediction
 
+    @entry
     def output_covariance(self, features: ArrayLike) -> Array:
         """The `(n, k, k)` posterior covariance of each row's logits, or of its mean."""
         design, ok = self._design(features)

@@ -96,7 +96,7 @@ def _joined(weights: list[Array]) -> Array:
 
 def check_inputs(x: Any) -> tuple[Any, int]:
     """Convert an array, or a pytree of arrays, with rows on the first axis. Count the rows."""
-    inputs = as_tree(x, "x")
+    inputs = as_tree(x, "x", widen=False)
     leaves = jax.tree.leaves(inputs)
     counts = {len(leaf) if leaf.ndim else 0 for leaf in leaves}
     if len(counts) != 1 or 0 in counts:

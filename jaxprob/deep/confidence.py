@@ -22,6 +22,7 @@ from jaxprob._arrays import (
     same_shape,
 )
 from jaxprob._blocks import by_blocks, on_device
+from jaxprob._entry import entry
 from jaxprob._record import Record
 from jaxprob._weights import on_host
 from jaxprob.deep._columns import is_missing
@@ -61,6 +62,7 @@ class TokenScores(Record):
         return curve.replace(top_label=True)
 
 
+@entry
 def token_scores(
     logits: ArrayLike, tokens: ArrayLike, *, mask: ArrayLike | None = None
 ) -> TokenScores:
@@ -99,6 +101,7 @@ def _token_scores(logits: Array, tokens: Array, mask: Array) -> TokenScores:
     return TokenScores(*kept, mask)  # type: ignore[call-arg]
 
 
+@entry
 def answer_confidence(
     log_probs: ArrayLike,
     *,
@@ -128,6 +131,7 @@ def answer_confidence(
     return nan_unless(ok, jnp.exp(total / keep.sum(axis=-1) if reduce == "mean" else total))
 
 
+@entry
 def choice_probs(log_probs: ArrayLike) -> Array:
     """Renormalise the `(n, choices)` log probabilities or logits of a multiple choice's options.
 
@@ -192,6 +196,7 @@ class ConfidenceReport(Record):
     curve: calibration.ReliabilityCurve
 
 
+@entry
 def confidence_report(
     confidence: ArrayLike, correct: ArrayLike, *, num_bins: int = 15, skip_missing: bool = False
 ) -> ConfidenceReport:

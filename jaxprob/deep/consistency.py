@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import entr
 
 from jaxprob._arrays import Floats
+from jaxprob._entry import entry
 from jaxprob._record import Record, static
 from jaxprob.deep._columns import is_missing
 
@@ -49,6 +50,7 @@ class Consistency(Record):
         return np.array([_tally(list(pair), normalize, same)[0][1] == 2 for pair in pairs])
 
 
+@entry
 def self_consistency(
     answers: Iterable[Iterable[Any]],
     *,

@@ -13,6 +13,7 @@ from jaxprob._arrays import (
     require_finite,
     same_shape,
 )
+from jaxprob._entry import entry
 from jaxprob._record import Record, static
 from jaxprob.deep.detection import check_scores
 
@@ -45,6 +46,7 @@ class RiskCoverage(Record):
         return self.risk[..., max(round(coverage * self.risk.shape[-1]), 1) - 1]
 
 
+@entry
 def risk_coverage(uncertainty: ArrayLike, losses: ArrayLike) -> RiskCoverage:
     """Trace the risk-coverage curve of `(n,)` scores, higher for more doubt, and `(n,)` losses.
 
@@ -84,12 +86,14 @@ class Deferral(Record):
     target_error: float = static()
     level: float | None = static()
 
+    @entry
     def predict(self, uncertainty: ArrayLike) -> AnyArray:
         """`(n,)` booleans: true for the rows to pass to a person."""
         scores, _ = check_scores(uncertainty, "uncertainty")
         return ~(scores <= self.threshold) | (self.threshold == -np.inf)
 
 
+@entry
 def fit_deferral(
     uncertainty: ArrayLike, errors: ArrayLike, target_error: float, *, level: float | None = 0.9
 ) -> Deferral:

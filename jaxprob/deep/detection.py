@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, library, nan_unless, require
+from jaxprob._entry import entry
 from jaxprob._record import Record, static
 from jaxprob._weights import on_host
 
@@ -31,6 +32,7 @@ class Detection(Record):
     recall: float = static()
 
 
+@entry
 def ood_detection(familiar: ArrayLike, unfamiliar: ArrayLike, *, recall: float = 0.95) -> Detection:
     """Compare the scores of held-out rows with those of out-of-distribution rows.
 

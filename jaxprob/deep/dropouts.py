@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import ArrayLike
+from jaxprob._entry import entry
 from jaxprob.deep._likelihoods import Likelihood
 from jaxprob.deep._network import ApplyFn, Network, take
 from jaxprob.deep._problem import (
@@ -53,6 +54,7 @@ def dropout(key: Array, values: Array, rate: float) -> Array:
     return jnp.where(jax.random.bernoulli(key, float(rate), values.shape), 0, values / (1 - rate))
 
 
+@entry
 def mc_dropout(
     key: Array,
     apply_fn: ApplyFn,
@@ -73,6 +75,7 @@ def mc_dropout(
     return _wrap(key, problem, Descent(points, np.zeros(0), True), data, num_samples)
 
 
+@entry
 def fit_dropout(
     key: Array,
     apply_fn: ApplyFn,

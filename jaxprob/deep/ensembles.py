@@ -7,6 +7,7 @@ import jax
 from jax import Array
 
 from jaxprob._arrays import ArrayLike
+from jaxprob._entry import entry
 from jaxprob.deep._likelihoods import Likelihood
 from jaxprob.deep._network import ApplyFn, take
 from jaxprob.deep._problem import Point, Validation, check_count, find_modes, prepare
@@ -29,6 +30,7 @@ class Ensemble(Posterior):
         return Point(*take((self.weights, self.noise), index))
 
 
+@entry
 def fit_ensemble(
     key: Array,
     apply_fn: ApplyFn,
@@ -72,6 +74,7 @@ def fit_ensemble(
     return Ensemble(*shared_fields(problem, descent, num_members), *descent.weights)
 
 
+@entry
 def fit_network(
     key: Array,
     apply_fn: ApplyFn,

@@ -6,6 +6,7 @@ from jax import Array
 
 from jaxprob import calibration
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats
+from jaxprob._entry import entry
 from jaxprob._record import Record
 from jaxprob._weights import on_host
 from jaxprob.deep.predictions import ClassPrediction, Prediction, one_a_row
@@ -41,6 +42,7 @@ class RegressionReport(Record):
     num_rows: int
 
 
+@entry
 def evaluate(prediction: Prediction, y: ArrayLike) -> ClassReport | RegressionReport:
     """Score a prediction against the `(n,)` targets of rows that the model has not seen."""
     nll = -prediction.log_prob(y).mean()

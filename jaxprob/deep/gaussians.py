@@ -10,6 +10,7 @@ import optax
 from jax import Array
 
 from jaxprob._arrays import ArrayLike
+from jaxprob._entry import entry
 from jaxprob.deep._likelihoods import Likelihood
 from jaxprob.deep._network import ApplyFn, take
 from jaxprob.deep._problem import Point, Problem, Validation, check_count, find_modes, prepare
@@ -55,6 +56,7 @@ class GaussianWeights(Posterior):
         return Point(self.mean + sign * (z[:rank] @ self.factor + self.std * z[rank:]), self.noise)
 
 
+@entry
 def fit_swag(
     key: Array,
     apply_fn: ApplyFn,
@@ -133,6 +135,7 @@ def _constant_rate(rate: float) -> tuple[Any, int]:
     return optax.adam(rate), 1
 
 
+@entry
 def fit_variational(
     key: Array,
     apply_fn: ApplyFn,

@@ -19,6 +19,7 @@ from jaxprob._arrays import (
     require_finite,
 )
 from jaxprob._blocks import on_device
+from jaxprob._entry import entry
 from jaxprob.deep._curvature import Fit, Structure, fit_categorical, fit_gaussian
 from jaxprob.deep._last_layer import Laplace, best_sharpening, check_features, tuned, with_constant
 from jaxprob.deep._likelihoods import check_targets
@@ -33,6 +34,7 @@ _FULL_BY_DEFAULT, _FULL_AT_MOST, _KRON_BY_DEFAULT = 512, 10_000, 256
 _ROWS_AT_ONCE = 1024
 
 
+@entry
 def fit_laplace_features(
     features: ArrayLike,
     y: ArrayLike,
@@ -137,11 +139,13 @@ class NetworkLaplace(Attached):
         """That of the last layer."""
         return self.last_layer.converged
 
+    @entry
     def predict(self, x: Any) -> Prediction:
         """The predictive distribution of each row."""
         return self.last_layer.predict(_features(self._network, self.weights, x))
 
 
+@entry
 def fit_laplace(
     features_fn: ApplyFn,
     params: Any,

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob._arrays import Floats
+from jaxprob._entry import entry
 from jaxprob._record import Record, static
 from jaxprob.deep._likelihoods import Likelihood, as_logits, as_normal
 from jaxprob.deep._network import ApplyFn, Network, check_inputs, flatten
@@ -62,6 +63,7 @@ class Posterior(Attached):
     losses: Floats
     converged: bool
 
+    @entry
     def predict(self, x: Any) -> Prediction:
         """The predictive distribution of each row. A row gets the same one in any batch."""
         prediction: Prediction = _predict(self, check_inputs(x)[0])

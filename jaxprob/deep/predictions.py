@@ -21,6 +21,7 @@ from jaxprob._arrays import (
     require_codes,
     require_finite,
 )
+from jaxprob._entry import entry
 from jaxprob._record import Record, static
 from jaxprob._weights import on_host
 
@@ -54,18 +55,21 @@ class RegressionPrediction(Record):
         """`(n,)` standard deviation of a new observation."""
         return self.variance**0.5
 
+    @entry
     def log_prob(self, y: ArrayLike) -> Array:
         """`(n,)` log densities of the targets."""
         errors, ok = self._errors(y)
         result: Array = _log_density(errors, self.shifts, self.scales, self.dof)
         return nan_unless(ok, result)
 
+    @entry
     def cdf(self, y: ArrayLike) -> Array:
         """`(n,)` probabilities of falling below the targets: uniform if calibrated."""
         errors, ok = self._errors(y)
         result: Array = _cdf(errors, self.shifts, self.scales, self.dof)
         return nan_unless(ok, result)
 
+    @entry
     def quantile(self, prob: float) -> AnyArray:
         """`(n,)` values that a new observation falls below with probability `prob`, a static."""
         if not 0 < prob < 1:
@@ -77,6 +81,7 @@ class RegressionPrediction(Record):
         check_level(level)
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
 
+    @entry
     def sample(self, key: Array, num_samples: int) -> AnyArray:
         """`(n, num_samples)` new observations, drawn independently for each row."""
         part_key, noise_key = jax.random.split(key)
@@ -131,6 +136,7 @@ class ClassPrediction(Record):
         best = self.log_probs.argmax(axis=-1)
         return best if self.classes is None else np.array(self.classes)[np.asarray(best)]
 
+    @entry
     def codes(self, y: ArrayLike) -> AnyArray:
         """The `(n,)` column numbers of labels, which is how `jaxprob.calibration` takes them."""
         if self.classes is None:
@@ -142,6 +148,7 @@ class ClassPrediction(Record):
             require(codes >= 0, f"y must hold the labels seen in training, {self.classes[:10]}")
         return one_a_row(codes, len(self.log_probs)).astype(np.int32)
 
+    @entry
     def log_prob(self, y: ArrayLike) -> Array:
         """`(n,)` log probabilities of the labels."""
         columns = self.codes(y)[:, None]
@@ -158,6 +165,7 @@ def one_a_row(y: AnyArray, num_rows: int) -> AnyArray:
     return on_host(y).reshape(num_rows)
 
 
+@entry
 def from_regressions(means: ArrayLike, stds: ArrayLike) -> RegressionPrediction:
     """Mix the `(networks, n)` means and noise standard deviations of any set of networks.
 
@@ -179,6 +187,7 @@ def from_regressions(means: ArrayLike, stds: ArrayLike) -> RegressionPrediction:
     return RegressionPrediction(mean, *parts, shifts, scales)
 
 
+@entry
 def from_logits(logits: ArrayLike) -> ClassPrediction:
     """Mix the `(networks, n, k)` logits, or log probabilities, of any set of networks.
 

@@ -11,6 +11,7 @@ import optax
 from jax import Array
 
 from jaxprob._arrays import ArrayLike
+from jaxprob._entry import entry
 from jaxprob.deep._likelihoods import Likelihood
 from jaxprob.deep._network import ApplyFn, take
 from jaxprob.deep._problem import Point, Problem, check_count, find_modes, prepare
@@ -29,6 +30,7 @@ class _Chain(NamedTuple):
     step_size: Array
 
 
+@entry
 def fit_sgmcmc(
     key: Array,
     apply_fn: ApplyFn,

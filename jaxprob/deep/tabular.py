@@ -19,6 +19,7 @@ from jaxprob._arrays import (
     require,
     require_finite,
 )
+from jaxprob._entry import entry
 from jaxprob._record import Record, static
 from jaxprob._weights import on_host
 from jaxprob.deep._columns import Encoder, fit_encoder, is_missing
@@ -52,6 +53,7 @@ class Regressor(Record):
     dof: Floats
     converged: bool
 
+    @entry
     def predict(self, x: Any) -> RegressionPrediction:
         """The predictive distribution of each row, in the target's units."""
         mean, log_std, spread = map(on_host, _summarise_members(self.params, self.encoder(x)))
@@ -72,12 +74,14 @@ class Classifier(Record):
     classes: tuple[Hashable, ...] = static()
     converged: bool
 
+    @entry
     def predict(self, x: Any) -> ClassPrediction:
         """Class probabilities for each row."""
         mixed: ClassPrediction = _mix_members(self.params, self.encoder(x), self.temperature)
         return mixed.replace(classes=self.classes)
 
 
+@entry
 def fit_regressor(
     key: Array,
     x: Any,
@@ -108,6 +112,7 @@ def fit_regressor(
     return Regressor(encoder, fit.weights, centre, scale, *_calibrate(*held_out), fit.converged)
 
 
+@entry
 def fit_classifier(
     key: Array,
     x: Any,

@@ -9,6 +9,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxprob._arrays import ArrayLike, nan_unless, require
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel as compiled
 from jaxprob._kernel import padded
 from jaxprob._optimize import Minimum, minimize
@@ -40,11 +41,13 @@ class Fit(Record):
     converged: Array
     num_iters: Array
 
+    @entry
     def predict(self, x: ArrayLike) -> Prediction:
         """Means and variances at `(m, d)` points."""
         return self.posterior.predict(x)
 
 
+@entry
 def fit(
     x: ArrayLike,
     y: ArrayLike,

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import ArrayLike, as_floats, is_traced, nan_unless, require, require_finite
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel as compiled
 from jaxprob._precision import exact_products
 from jaxprob._record import Record, static
@@ -83,18 +84,22 @@ class Posterior(Record):
     whitened: Array
     dtype: str = static()
 
+    @entry
     def predict(self, x: ArrayLike) -> Prediction:
         """Means and variances at `(m, d)` points. Noise given by row is averaged for new ones."""
         return _predict(self, as_points(x, self.x.shape[1]))
 
+    @entry
     def covariance(self, x: ArrayLike) -> Array:
         """The `(m, m)` covariance of the latent function at `x`."""
         return _covariance(self, as_points(x, self.x.shape[1]))
 
+    @entry
     def sample(self, key: Array, x: ArrayLike, num_samples: int = 1) -> Array:
         """`(num_samples, m)` exact joint draws of the latent function, at a cost of `m^3`."""
         return _sample(self, key, as_points(x, self.x.shape[1]), num_samples=num_samples)
 
+    @entry
     def sample_path(self, key: Array, *, num_features: int = 1024) -> "Path":
         """Draw one whole function, to evaluate or differentiate anywhere at linear cost.
 
@@ -133,6 +138,7 @@ class Path(Record):
     key_data: Array
     num_features: int = static()
 
+    @entry
     def __call__(self, x: ArrayLike) -> Array:
         """Evaluate the function."""
         return _evaluate(self, as_points(x, self.posterior.x.shape[1]))
@@ -144,6 +150,7 @@ class Path(Record):
         return total
 
 
+@entry
 def condition(
     kernel: Kernel,
     x: ArrayLike,
@@ -178,6 +185,7 @@ def condition(
     return posterior
 
 
+@entry
 def log_likelihood(
     kernel: Kernel,
     x: ArrayLike,

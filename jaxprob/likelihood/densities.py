@@ -19,11 +19,13 @@ from jaxprob._arrays import (
     require_codes,
 )
 from jaxprob._blocks import on_device
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob._probabilities import require_probs
 from jaxprob._weights import on_host
 
 
+@entry
 def bernoulli(
     data: ArrayLike, prob: ArrayLike, *, weights: ArrayLike | None = None, per_row: bool = False
 ) -> Array:
@@ -42,6 +44,7 @@ def bernoulli(
     return _report(terms, weights, per_row, ok)
 
 
+@entry
 def categorical(
     data: ArrayLike, probs: ArrayLike, *, weights: ArrayLike | None = None, per_row: bool = False
 ) -> Array:
@@ -59,6 +62,7 @@ def categorical(
     return _report(terms, weights, per_row, ok)
 
 
+@entry
 def normal(
     data: ArrayLike,
     mean: ArrayLike,
@@ -77,6 +81,7 @@ def normal(
     return _report(_terms.normal_terms(z, scale), weights, per_row, ok)
 
 
+@entry
 def laplace(
     data: ArrayLike,
     location: ArrayLike,
@@ -90,6 +95,7 @@ def laplace(
     return _report(_laplace_terms(z, spread), weights, per_row, ok)
 
 
+@entry
 def poisson(
     data: ArrayLike, rate: ArrayLike, *, weights: ArrayLike | None = None, per_row: bool = False
 ) -> Array:

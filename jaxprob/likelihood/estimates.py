@@ -14,6 +14,7 @@ from jax.scipy.special import xlogy
 import jaxprob.likelihood._terms as _terms
 from jaxprob._arrays import ArrayLike, nan_unless, require, require_codes
 from jaxprob._datasets import at_needed_precision
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob._record import Record
 from jaxprob._select import least_float, select
@@ -67,12 +68,14 @@ class LaplaceFit(Record):
     log_likelihood: Array
 
 
+@entry
 def fit_bernoulli(data: ArrayLike, *, weights: ArrayLike | None = None) -> BernoulliFit:
     """Estimate the chance of a one from zeros and ones."""
     both = fit_categorical(data, 2, weights=weights)
     return BernoulliFit(both.probs[1], both.std_errors[1], both.log_likelihood)
 
 
+@entry
 def fit_categorical(
     data: ArrayLike, num_classes: int, *, weights: ArrayLike | None = None
 ) -> CategoricalFit:
@@ -83,6 +86,7 @@ def fit_categorical(
     return nan_unless(ok & weights_ok, _categorical(codes, w, num_classes=num_classes))
 
 
+@entry
 def fit_normal(data: ArrayLike, *, weights: ArrayLike | None = None) -> NormalFit:
     """Estimate a mean and a variance.
 
@@ -94,11 +98,13 @@ def fit_normal(data: ArrayLike, *, weights: ArrayLike | None = None) -> NormalFi
     return _fit_location(_normal, data, weights)
 
 
+@entry
 def fit_laplace(data: ArrayLike, *, weights: ArrayLike | None = None) -> LaplaceFit:
     """Estimate a median and a scale. Where a range of medians is as likely, this is its middle."""
     return _fit_location(_laplace, data, weights)
 
 
+@entry
 def fit_poisson(
     data: ArrayLike, *, exposure: ArrayLike = 1.0, weights: ArrayLike | None = None
 ) -> PoissonFit:

@@ -20,10 +20,12 @@ from jaxprob._arrays import (
     same_shape,
 )
 from jaxprob._blocks import by_blocks
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob._weights import reduce_rows
 
 
+@entry
 def squared_error(
     predictions: ArrayLike,
     targets: ArrayLike,
@@ -36,6 +38,7 @@ def squared_error(
     return reduce_rows(errors**2, weights, per_row, ok)
 
 
+@entry
 def absolute_error(
     predictions: ArrayLike,
     targets: ArrayLike,
@@ -48,6 +51,7 @@ def absolute_error(
     return reduce_rows(library(errors).abs(errors), weights, per_row, ok)
 
 
+@entry
 def poisson_loss(
     log_rates: ArrayLike,
     targets: ArrayLike,
@@ -63,6 +67,7 @@ def poisson_loss(
     return reduce_rows(_poisson_losses(logs, y), weights, per_row, ok)
 
 
+@entry
 def cross_entropy(
     logits: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = None, per_row: bool = False
 ) -> Array:

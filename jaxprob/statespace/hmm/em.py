@@ -10,6 +10,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced, nan_unless, require
+from jaxprob._entry import entry
 from jaxprob._threads import WIDE_VECTORS
 from jaxprob.devices import split
 from jaxprob.statespace._series import as_resets, padding
@@ -60,6 +61,7 @@ class _Design(NamedTuple):
     mesh: Mesh | None
 
 
+@entry
 def fit(
     key: Array,
     observations: ArrayLike,

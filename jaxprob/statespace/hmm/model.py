@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced, nan_unless, require
+from jaxprob._entry import entry
 from jaxprob._record import Record
 from jaxprob.statespace._series import require_no_infinity
 from jaxprob.statespace.hmm import online, states
@@ -31,32 +32,38 @@ class HMM(Record):
         """`(states, features)`."""
         return self.emission.means
 
+    @entry
     def log_likelihoods(self, observations: ArrayLike) -> Array:
         """`(..., time, states)` of each reading under each state; NaN where all is missing."""
         readings, emission, ok = self._checked(observations)
         evidence: Array = _evidence(emission, readings)
         return nan_unless(ok, evidence)
 
+    @entry
     def filter(
         self, observations: ArrayLike, *, resets: ArrayLike | None = None
     ) -> states.Posterior:
         """The state at each step, given the readings so far."""
         return self._infer(states.filtered, observations, resets)
 
+    @entry
     def predict(self, observations: ArrayLike, *, resets: ArrayLike | None = None) -> Array:
         """Filtered state probabilities `(..., time, states)`."""
         return self.filter(observations, resets=resets).probs
 
+    @entry
     def smooth(
         self, observations: ArrayLike, *, resets: ArrayLike | None = None
     ) -> states.Posterior:
         """The state at each step, given the whole series. Never backtest with it."""
         return self._infer(states.smoothed, observations, resets)
 
+    @entry
     def viterbi(self, observations: ArrayLike, *, resets: ArrayLike | None = None) -> states.Path:
         """The most probable path through each series."""
         return self._infer(states.likeliest, observations, resets)
 
+    @entry
     def forecast(
         self, observations: ArrayLike, steps: int, *, resets: ArrayLike | None = None
     ) -> Array:
@@ -64,6 +71,7 @@ class HMM(Record):
         now = self.filter(observations, resets=resets).last.probs
         return online.forecast(self.transition, now, steps)
 
+    @entry
     def sample(
         self, key: Array, shape: tuple[int, ...], *, resets: ArrayLike | None = None
     ) -> tuple[Array, Array]:

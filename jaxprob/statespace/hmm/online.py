@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob._arrays import ArrayLike, as_floats, nan_unless
+from jaxprob._entry import entry
 from jaxprob._record import Record
 from jaxprob.statespace._series import as_resets
 from jaxprob.statespace.hmm._inputs import as_chain, require_distribution, without_gaps
@@ -30,6 +31,7 @@ class HMMState(Record):
         return jnp.exp(self.log_probs)
 
 
+@entry
 def init(initial: ArrayLike, shape: tuple[int, ...] = ()) -> HMMState:
     """The filter before any reading, for series of the given `shape`."""
     start = as_floats(initial, "initial", ndim=1)
@@ -38,6 +40,7 @@ def init(initial: ArrayLike, shape: tuple[int, ...] = ()) -> HMMState:
     return nan_unless(ok, HMMState(log_probs, jnp.ones(shape, bool)))
 
 
+@entry
 def step(
     initial: ArrayLike,
     transition: ArrayLike,
@@ -86,6 +89,7 @@ def _step(
     return HMMState(log_probs, jnp.zeros_like(state.fresh)), log_likelihood
 
 
+@entry
 def forecast(transition: ArrayLike, probs: ArrayLike, steps: int) -> Array:
     """State probabilities `(..., steps, states)` after those of today, `probs` `(..., states)`."""
     now, moves = as_floats(probs, "probs"), as_floats(transition, "transition", ndim=2)
@@ -106,6 +110,7 @@ def _forecast(transition: Array, probs: Array, steps: int) -> Array:
     return jnp.moveaxis(jax.lax.scan(move, probs, length=steps)[1], 0, -2)
 
 
+@entry
 def sample(
     key: Array,
     initial: ArrayLike,

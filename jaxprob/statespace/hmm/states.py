@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob._arrays import ArrayLike, nan_unless
+from jaxprob._entry import entry
 from jaxprob._record import Record
 from jaxprob.statespace._scans import scan
 from jaxprob.statespace._series import padding
@@ -46,6 +47,7 @@ class Path(Record):
     log_probability: Array
 
 
+@entry
 def filter(
     initial: ArrayLike,
     transition: ArrayLike,
@@ -72,6 +74,7 @@ def filter(
     return infer(filtered, *Evidence.of(initial, transition, log_likelihoods, resets))
 
 
+@entry
 def smooth(
     initial: ArrayLike,
     transition: ArrayLike,
@@ -83,6 +86,7 @@ def smooth(
     return infer(smoothed, *Evidence.of(initial, transition, log_likelihoods, resets))
 
 
+@entry
 def viterbi(
     initial: ArrayLike,
     transition: ArrayLike,
@@ -94,6 +98,7 @@ def viterbi(
     return infer(likeliest, *Evidence.of(initial, transition, log_likelihoods, resets))
 
 
+@entry
 def log_likelihood(
     initial: ArrayLike,
     transition: ArrayLike,

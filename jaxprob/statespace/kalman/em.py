@@ -13,6 +13,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jaxprob._arrays import ArrayLike, as_floats
+from jaxprob._entry import entry
 from jaxprob._optimize import minimize
 from jaxprob._precision import exact_products
 from jaxprob._record import Record
@@ -34,6 +35,7 @@ class FittedKalman(Record):
     converged: Array
     num_iters: Array
 
+    @entry
     def predict(
         self, observations: ArrayLike, steps: int = 1, *, resets: ArrayLike | None = None
     ) -> KalmanForecast:
@@ -41,6 +43,7 @@ class FittedKalman(Record):
         return forecast(self.model, filter(self.model, observations, resets=resets).last, steps)
 
 
+@entry
 def fit(
     model: LinearGaussian,
     observations: ArrayLike,
@@ -72,6 +75,7 @@ def fit(
     return fitted
 
 
+@entry
 def fit_local_level(observations: ArrayLike, *, resets: ArrayLike | None = None) -> FittedKalman:
     """`fit` a `local_level`, from a start and a vague prior that follow the data's units."""
     mean, spread, change = _scales(observations)
@@ -79,6 +83,7 @@ def fit_local_level(observations: ArrayLike, *, resets: ArrayLike | None = None)
     return fit(start, observations, resets=resets)
 
 
+@entry
 def fit_local_trend(observations: ArrayLike, *, resets: ArrayLike | None = None) -> FittedKalman:
     """`fit` a `local_trend`, from a start and a vague prior that follow the data's units."""
     mean, spread, change = _scales(observations)

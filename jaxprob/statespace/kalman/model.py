@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import ArrayLike, as_floats, is_traced, nan_unless, require, require_finite
+from jaxprob._entry import entry
 from jaxprob._precision import exact_products
 from jaxprob._record import Record
 from jaxprob.statespace._series import as_resets
@@ -37,6 +38,7 @@ class LinearGaussian(Record):
     emission_cov: Array
 
 
+@entry
 def local_level(
     level_variance: ArrayLike,
     noise_variance: ArrayLike,
@@ -48,6 +50,7 @@ def local_level(
     return _walk([[1.0]], [level_variance], noise_variance, initial_mean, initial_variance)
 
 
+@entry
 def local_trend(
     level_variance: ArrayLike,
     slope_variance: ArrayLike,
@@ -122,6 +125,7 @@ def _require_covariance(matrix: np.ndarray, name: str) -> None:
     require(ok, f"{name} must be symmetric and positive semi-definite")
 
 
+@entry
 def sample(
     key: Array, model: LinearGaussian, shape: tuple[int, ...], *, resets: ArrayLike | None = None
 ) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob._arrays import ArrayLike, as_floats, nan_unless
+from jaxprob._entry import entry
 from jaxprob._record import Record
 from jaxprob.statespace._series import as_resets, require_no_infinity
 from jaxprob.statespace.kalman import _passes
@@ -64,6 +65,7 @@ class KalmanForecast(Record):
     state_covs: Array
 
 
+@entry
 def filter(
     model: LinearGaussian, observations: ArrayLike, *, resets: ArrayLike | None = None
 ) -> KalmanPosterior:
@@ -85,6 +87,7 @@ def filter(
     return posterior
 
 
+@entry
 def smooth(
     model: LinearGaussian, observations: ArrayLike, *, resets: ArrayLike | None = None
 ) -> KalmanPosterior:
@@ -93,6 +96,7 @@ def smooth(
     return posterior
 
 
+@entry
 def log_likelihood(
     model: LinearGaussian, observations: ArrayLike, *, resets: ArrayLike | None = None
 ) -> Array:
@@ -101,12 +105,14 @@ def log_likelihood(
     return total
 
 
+@entry
 def init(model: LinearGaussian, shape: tuple[int, ...] = ()) -> KalmanState:
     """The filter before any reading, for series of the given `shape`."""
     state: KalmanState = _init(checked(model), tuple(shape))
     return state
 
 
+@entry
 def step(
     model: LinearGaussian,
     state: KalmanState,
@@ -134,6 +140,7 @@ def step(
     return nan_unless(ok, result)
 
 
+@entry
 def forecast(model: LinearGaussian, state: KalmanState, steps: int) -> KalmanForecast:
     """The next `steps` (static) readings and states, after those that `state` has seen."""
     if steps < 1:
