@@ -42,10 +42,18 @@ def simulate(
     seed: Seed = 0,
     assets: Annotated[int, Option(metavar="N", help="How many pumps, five to a station.")] = 200,
     weeks: Annotated[int, Option(metavar="N", help="How long a history.")] = 104,
+    components: Annotated[
+        str | None, Option(metavar="N|NAMES", help="How many parts, or names such as bearing,seal.")
+    ] = None,
 ) -> None:
     """Write a simulated pump fleet, with the true risks beside it."""
+    parts = components and (int(components) if _is_count(components) else components.split(","))
     history = jaxprob.fleet.simulate(
-        seed=seed, num_assets=assets, num_stations=-(-assets // 5), weeks=weeks
+        seed=seed,
+        num_assets=assets,
+        num_stations=-(-assets // 5),
+        weeks=weeks,
+        components=parts or None,
     )
     history.write(folder)
     typer.echo(history)
@@ -171,6 +179,10 @@ def tune(
     data = _load(folder, config)
     fitted = jaxprob.fleet.load_model(model) if model else jaxprob.fleet.fit(data, seed=seed)
     typer.echo(jaxprob.fleet.tune(fitted, data, budget=budget, seed=seed))
+
+
+def _is_count(text: str) -> bool:
+    return text.strip().lstrip("+-").isdecimal()
 
 
 @contextmanager
