@@ -1,6 +1,7 @@
 """How compiled functions meet data from the host: padded if small, and in float64 if need be."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial, wraps
 from inspect import getfullargspec
 from typing import Any
@@ -64,7 +65,7 @@ def kernel[T](
                 return compiled(*data, **options)
             wide = float64 and any(map(_is_host_float64, jax.tree.leaves(data)))
             # Leave any enclosing trace, inside which precision cannot be switched.
-            with jax.core.eval_context():
+            with untraced():
                 if wide and not jax.enable_x64.value:
                     return in_float64(partial(run, on_host=True), data, options)
                 return run(data, options, on_host=interim)
@@ -72,6 +73,12 @@ def kernel[T](
         return call
 
     return decorate
+
+
+def untraced() -> AbstractContextManager[None]:
+    """Leave any enclosing trace, so that work on known values is done now."""
+    context: AbstractContextManager[None] = jax.core.eval_context()
+    return context
 
 
 def in_float64[T](function: Callable[..., T], *args: Any) -> T:

@@ -15,6 +15,20 @@ WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 """Compiler options that speed up long elementwise loops. Only an outermost program may ask."""
 
 
+@cache
+def wide_vectors() -> dict[str, Any]:
+    """Compiler options that speed up long elementwise loops, or none if XLA no longer has them.
+
+    Only an outermost program may ask.
+    """
+    options = {"xla_cpu_prefer_vector_width": 512}
+    try:
+        jax.jit(jax.lax.neg).lower(1.0).compile(options)
+    except (RuntimeError, ValueError):
+        return {}
+    return options
+
+
 def cores() -> int:
     """How many this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

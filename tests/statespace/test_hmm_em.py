@@ -24,7 +24,7 @@ def test_the_fit_is_a_fixed_point_of_an_independent_em():
     padded[0], padded[1, :600] = rows[:1200], rows[1200:]
     fitted = hmm.fit(KEY, padded, num_states=3, tol=1e-7)
     reference.startprob_, reference.transmat_ = (
-        np.array(fitted.initial),
+        ((3 * np.array(fitted.initial, float) - 1 / 3) / 2).clip(0),  # Less the imagined series.
         np.array(fitted.transition),
     )
     reference.means_, reference.covars_ = (
@@ -57,7 +57,41 @@ def test_a_stuck_sensor_gets_a_floored_variance():
     readings = two_levels() + 70
     readings[0, :50] = 70
     fitted = hmm.fit(KEY, readings, num_states=2)
-    assert fitted.emission.variances[0, 0] == pytest.approx(1e-4 * readings.var(), rel=1e-3)
+    assert 0 < fitted.emission.variances[0, 0] <= 1e-4 * readings.var()
+    assert np.isfinite(fitted.log_likelihood)
+    floored = hmm.fit(KEY, readings, num_states=2, min_variance=1e-3)
+    assert floored.emission.variances[0, 0] == pytest.approx(1e-3 * readings.var(), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("levels", "stds", "path"),
+    [
+        ([0, 3, 2000], [0.1, 0.1, 20], [0, 1, 0, 1, 2] * 2),
+        ([-5e4, 10, 11], [900, 0.02, 0.2], [0, 0, 1, 0, 0, 0, 2, 0, 0, 0]),
+        ([0, 1e3, 1e6], [1e-3, 5, 0.01], [2, 1, 0, 1, 2] * 2),
+    ],
+)
+@pytest.mark.parametrize("family", ["gaussian", "full_gaussian"])
+def test_close_and_quiet_states_are_found_beside_a_far_loud_one(levels, stds, path, family):
+    states = np.repeat(path, 40)
+    noise = np.random.default_rng(0).normal(size=400)
+    readings = (np.take(levels, states) + np.take(stds, states) * noise)[None, :, None]
+    fitted = hmm.fit(KEY, readings, 3, family)
+    np.testing.assert_allclose((fitted.means[:, 0] - levels) / stds, 0, atol=0.5)
+    variances = list(vars(fitted.emission).values())[1]
+    np.testing.assert_allclose(np.sqrt(variances).ravel(), stds, rtol=0.3)
+    assert (fitted.viterbi(readings).states == states).mean() > 0.99
+
+
+def test_small_rates_are_found_beside_a_large_one():
+    states = np.repeat([0, 1, 0, 1, 2] * 2, 40)
+    counts = np.random.default_rng(0).poisson(np.take([0.5, 8, 5000], states))
+    fitted = hmm.fit(KEY, counts[None, :, None], 3, "poisson")
+    np.testing.assert_allclose(fitted.means[:, 0], [0.5, 8, 5000], rtol=0.25)
+
+
+def test_the_start_of_one_series_rules_out_no_state():
+    np.testing.assert_allclose(hmm.fit(KEY, two_levels(), 2).initial, [0.75, 0.25], atol=1e-3)
 
 
 def test_running_out_of_steps_is_not_convergence():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from jaxprob import likelihood
 from jaxprob.statespace import hmm
 
 NO_WAY_BACK = np.array([[0.9, 0.1, 0], [0, 0.9, 0.1], [0, 0, 1]])
@@ -162,3 +163,39 @@ def test_an_impossible_series_has_no_states():
     seen = hmm.filter(initial, transition, evidence)
     assert seen.log_likelihood == -np.inf
     assert np.isnan(seen.probs).all()
+
+
+@pytest.mark.parametrize(("states", "structure"), [(2, None), (3, "dense"), (9, "dense")])
+def test_second_derivatives_match_those_of_a_plain_recursion(states, structure):
+    rng = np.random.default_rng(0)
+    readings, logits = rng.normal(size=(2, 7)), rng.normal(size=(states + 1, states))
+
+    def parts(params):
+        probs = jax.nn.softmax(params[0] * logits)
+        return probs[0], probs[1:], -((readings[..., None] - params[1] * np.arange(states)) ** 2)
+
+    def plain(params):
+        belief, moves, evidence = parts(params)
+        for now in evidence.swapaxes(0, 1):
+            belief = (belief * jnp.exp(now)) @ moves
+        return jnp.log(belief.sum(1))
+
+    def ours(params):
+        return hmm.log_likelihood(*parts(params), structure=structure)
+
+    found, expected = (jax.jit(jax.hessian(f))(jnp.array([0.7, 0.4])) for f in (ours, plain))
+    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4)
+
+
+def test_a_chain_is_fitted_by_maximum_likelihood_with_standard_errors():
+    readings = 2.0 * np.repeat([0, 1] * 5, 40) + np.random.default_rng(0).normal(size=400)
+
+    def log_likelihood(params, y):
+        stay = jax.nn.sigmoid(params[2])
+        moves = jnp.array([[stay, 1 - stay], [1 - stay, stay]])
+        return hmm.log_likelihood([0.5, 0.5], moves, -((y[:, None] - params[:2]) ** 2) / 2)
+
+    fitted = likelihood.fit(log_likelihood, [0.5, 1.5, 2.0], readings)
+    assert fitted.converged
+    np.testing.assert_allclose(fitted.params[:2], [0, 2], atol=0.2)
+    np.testing.assert_allclose(fitted.std_errors[:2], 200**-0.5, rtol=0.1)

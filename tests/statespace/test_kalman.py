@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import linalg, stats
 
@@ -171,9 +172,54 @@ def test_em_climbs_to_the_maximum_that_gradients_find():
         ({"transition": np.eye(3)}, np.ones((3, 2)), "transition must have shape"),
         ({}, np.ones((2, 3)), r"observations must be \(..., time, 2\)"),
         ({}, np.full((3, 2), np.inf), "must be finite"),
-        ({}, np.full((3, 2), 1e9), "subtract an offset"),
     ],
 )
 def test_bad_input_is_named(change, readings, message):
     with pytest.raises(ValueError, match=message):
         kalman.filter(random_model().replace(**change), readings)
+
+
+@pytest.mark.parametrize("theta", [0.4, -0.1, 0.9])
+def test_smoothing_a_moving_average_seen_without_noise(theta):
+    move, shock = np.array([[0.5, 1], [0, 0]]), np.outer([1, theta], [1, theta])
+    model = kalman.LinearGaussian(np.zeros(2), np.eye(2), move, shock, np.eye(1, 2), np.zeros(1))
+    readings = np.random.default_rng(0).normal(size=(120, 1))
+    smoothed, expected = kalman.smooth(model, readings), condition(model, readings)
+    np.testing.assert_allclose(smoothed.means, expected[0], atol=1e-4)
+    np.testing.assert_allclose(smoothed.covs, expected[1], atol=1e-4)
+
+
+def test_a_fit_without_noise_forecasts_its_own_data():
+    walk = 5000 + np.cumsum(np.convolve(np.random.default_rng(0).normal(size=200), np.ones(4)))
+    ahead = kalman.fit_local_level(walk).predict(walk, 8)
+    np.testing.assert_allclose(ahead.means[:, 0], walk[-1], atol=0.01)
+
+
+@pytest.mark.parametrize("offset", [1e5, 1.8e9])
+def test_an_offset_moves_the_level_and_nothing_else(offset):
+    model, readings = kalman.local_trend(0.1, 0.01, 1.0), gappy((2, 12))
+    readings[0, :2] = np.nan
+    near, far = (kalman.smooth(model, readings + shift) for shift in (0, offset))
+    np.testing.assert_allclose(far.means - np.array([offset, 0]), near.means, atol=1e-3)
+    np.testing.assert_allclose(far.log_likelihood, near.log_likelihood, atol=1e-3)
+    state, seen = kalman.init(model, (2,)), kalman.filter(model, readings + offset)
+    for now, expected in zip(readings.T + offset, seen.means.swapaxes(0, 1), strict=True):
+        state, _ = kalman.step(model, state, now)
+        np.testing.assert_allclose(state.mean, expected, atol=1e-3, rtol=0)
+    ahead = kalman.forecast(model, state, 3).means - offset
+    np.testing.assert_allclose(ahead, kalman.forecast(model, near.last, 3).means, atol=1e-3)
+
+
+def test_a_masked_reading_is_a_gap():
+    readings = np.ma.masked_equal([2.0, 4, -999, 6], -999)
+    seen = kalman.filter(kalman.local_level(0, 1, initial_variance=1), readings)
+    np.testing.assert_allclose(seen.means[:, 0], [1, 2, 2, 3], rtol=1e-6)
+
+
+def test_frames_are_matched_by_name_and_never_read_sideways():
+    frame = pd.DataFrame(gappy((20, 2)), columns=["flow", "level"])
+    model = kalman.fit(random_model(), frame, em_iters=1, max_iters=0).model
+    swapped = kalman.log_likelihood(model, frame[["level", "flow"]])
+    assert swapped == kalman.log_likelihood(model, frame.to_numpy())
+    with pytest.raises(ValueError, match="frame of 2 columns"):
+        kalman.fit_local_level(frame)

@@ -42,7 +42,7 @@ class Evidence(Record):
     ) -> tuple[Self, Array | bool]:
         """Convert and check. Also return a flag for `nan_unless`."""
         start, moves, ok = as_chain(initial, transition)
-        values = as_floats(values, "log_likelihoods")
+        values = as_floats(values, "log_likelihoods", gaps=True)
         width = values.shape[-1:] if emission is None else emission.means.shape[:1]
         if values.ndim < 2 or width != start.shape or values.size == 0:
             wanted, got = f"(..., time, {len(start)}) and not empty", values.shape[:-1] + width

@@ -1,6 +1,6 @@
 """Learn an HMM by expectation maximisation."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -10,18 +10,28 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced, nan_unless, require
+from jaxprob._columns import Names, by_name, column_names, is_constant
 from jaxprob._entry import entry
-from jaxprob._threads import WIDE_VECTORS
+from jaxprob._kernel import in_float64, untraced
+from jaxprob._record import static
+from jaxprob._threads import wide_vectors
 from jaxprob.devices import split
 from jaxprob.statespace._series import as_resets, padding
 from jaxprob.statespace._spreading import mesh_for_series
 from jaxprob.statespace.hmm import passes
-from jaxprob.statespace.hmm._seeding import robust_scale, seed_emission, seed_means
+from jaxprob.statespace.hmm._seeding import (
+    Seeding,
+    robust_scale,
+    seed_emission,
+    seed_states,
+    variance_floor,
+)
 from jaxprob.statespace.hmm.chains import Structure, build_chain
 from jaxprob.statespace.hmm.model import HMM, require_counts
 
 # Added to every allowed count, so that no allowed move becomes impossible.
 _PSEUDO_COUNT = 1e-6
+_DETAIL_ROWS = 2048
 _CONTINUOUS, _DISCRETE = ("gaussian", "full_gaussian", "student_t"), ("poisson", "categorical")
 
 
@@ -30,13 +40,19 @@ class FittedHMM(HMM):
 
     Attributes:
         occupancy: `(states,)` the expected number of steps in each state.
-        log_likelihood: The total over all series.
+        log_likelihood: The maximum, over all series. `initial` is then drawn towards equal chances
+            by one imagined series, so that the start of a few series rules out no state.
+        columns: The features' names, if the series were frames.
     """
 
     occupancy: Array
     log_likelihood: Array
     converged: Array
     num_iters: Array
+    columns: Names = static(default=None)
+
+    def _by_name(self, observations: ArrayLike) -> Any:
+        return by_name(observations, self.columns, "observations")
 
     @property
     def unused(self) -> Array:
@@ -75,7 +91,7 @@ def fit(
     *,
     resets: ArrayLike | None = None,
     left_to_right: bool = False,
-    min_variance: float = 1e-4,
+    min_variance: float | None = None,
     num_categories: int | None = None,
     initial_means: ArrayLike | None = None,
 ) -> FittedHMM:
@@ -91,12 +107,13 @@ def fit(
         num_restarts: Static.
         resets: `(series, time)` true where the state is drawn afresh, as after a repair.
         left_to_right: Static. A state can only stay or move to the next. States then come in
-            that order; otherwise they ascend in the mean of the first feature.
-        min_variance: A floor on each variance, as a share of that feature's overall variance.
+            that order; otherwise they ascend in the mean of the first feature that varies.
+        min_variance: A floor on each variance, as a share of that feature's overall variance. By
+            default it follows the finest steps between readings.
         num_categories: Static. For categorical readings; by default, the largest code plus 1.
         initial_means: `(states, features)` for one start of your own, in place of the random ones.
     """
-    readings = as_floats(observations, "observations", ndim=3)
+    readings = as_floats(observations, "observations", ndim=3, gaps=True)
     if emission not in _CONTINUOUS + _DISCRETE:
         raise ValueError(f"emission must be one of {_CONTINUOUS + _DISCRETE}; got {emission!r}")
     if min(num_states, max_iters, num_restarts, readings.size) < 1:
@@ -112,6 +129,7 @@ def fit(
         key,
         readings if origin is None else readings - origin,
         as_resets(resets, readings.shape[:2]),
+        is_constant(readings, axis=(0, 1)),
         means,
         (max_iters, tol, min_variance),
     )
@@ -120,13 +138,15 @@ def fit(
     if is_traced(inputs):
         fitted, usable = _fit(*inputs, design)
     else:
-        with jax.core.eval_context():
-            fitted, usable = _fit_alone(*inputs, design)
+        search = partial(_fit_alone(), design=design)
+        wide = origin is not None and _has_fine_detail(inputs[1])
+        with untraced():
+            fitted, usable = in_float64(search, *inputs) if wide else search(*inputs)
     ok &= require(usable, "every feature needs at least one reading, and none may be infinite")
     if origin is not None:
         shifted = (fitted.means if is_traced(fitted) else np.asarray(fitted.means)) + origin
         fitted = fitted.replace(emission=fitted.emission.replace(means=shifted))
-    checked: FittedHMM = nan_unless(ok, fitted)
+    checked: FittedHMM = nan_unless(ok, fitted.replace(columns=column_names(observations)))
     return checked
 
 
@@ -147,13 +167,24 @@ def _origin(readings: AnyArray) -> AnyArray | None:
     return np.array([np.nan_to_num(column[np.isfinite(column).argmax()]) for column in rows.T])
 
 
+def _has_fine_detail(readings: AnyArray) -> bool:
+    """Whether float32 would blur the steps of a quiet stretch, beside the range of the readings."""
+    rows = np.asarray(readings).reshape(-1, readings.shape[-1])
+    stride = len(rows) // _DETAIL_ROWS | 1
+    steps = np.abs(rows[1::stride] - rows[:-1:stride])
+    reach = np.fmax.reduce(np.abs(rows[::stride]), axis=0)
+    blurred = (steps > 0) & (steps < 10 * np.finfo(np.float32).eps * reach)
+    return bool((blurred.sum(0) > 0.01 * len(steps)).any() or (reach > 1e15).any())
+
+
 @partial(jax.jit, static_argnames="design")
 def _fit(
     key: Array,
     observations: Array,
     resets: Array,
+    constant: Array,
     means: Array | None,
-    limits: tuple[int, float, float],
+    limits: tuple[int, float, float | None],
     design: _Design,
 ) -> tuple[FittedHMM, Array]:
     (max_iters, tol, min_variance), continuous = limits, design.family in _CONTINUOUS
@@ -165,33 +196,36 @@ def _fit(
     usable = jnp.isfinite(centre).all()
     if design.family == "student_t":
         centre, scale = robust_scale(key, readings, centre, scale)
-    scale = jnp.where(scale > 0, scale, 1)
-    standard = (readings - centre[:, None]) / scale[:, None]
+    scale = jnp.where(constant, 1, scale)
+    standard = (readings - centre[:, None]) / scale[:, None] * ~constant[:, None]
     beyond, resets = padding(seen.any(1)), resets.T.at[0].set(True)
     data = _Data(standard if continuous else readings, resets | beyond, resets & ~beyond)
 
-    def from_seed(key: Array) -> FittedHMM:
+    floor = variance_floor(key, standard) if min_variance is None else jnp.asarray(min_variance)
+    floor = floor.astype(standard.dtype)
+
+    def from_seed(key: Array, index: Array) -> FittedHMM:
         keys = jax.random.split(key)
         if means is None:
-            seeds = seed_means(
-                keys[0],
-                standard,
-                resets,
-                design.num_states,
-                design.left_to_right,
-                design.family == "student_t",
-            )
+            how = Seeding(index == 0, design.left_to_right, design.family == "student_t")
+            seeds, variances = seed_states(keys[0], standard, resets, design.num_states, floor, how)
         else:
             seeds = (means.astype(scale.dtype) - centre) / scale
+            variances = _variances_near(seeds)
         seeds = seeds if continuous else centre + scale * seeds
-        start = _start(seed_emission(keys[1], design.family, seeds, design.num_categories), design)
+        emission = seed_emission(keys[1], design.family, seeds, variances, design.num_categories)
         gain = tol * counts.sum()
-        return _climb(start, data, max_iters, gain, min_variance, design.left_to_right)
+        return _climb(_start(emission, design), data, max_iters, gain, floor, design.left_to_right)
 
-    fits = jax.lax.map(from_seed, jax.random.split(key, design.num_restarts))
+    restarts = jax.random.split(key, design.num_restarts), jnp.arange(design.num_restarts)
+    fits = jax.lax.map(lambda restart: from_seed(*restart), restarts)
     best = jax.tree.map(lambda leaf: leaf[jnp.nanargmax(fits.log_likelihood)], fits)
+    num_starts = data.starts.sum()
+    best = best.replace(
+        initial=(num_starts * best.initial + 1 / design.num_states) / (num_starts + 1)
+    )
     if not design.left_to_right:
-        order = jnp.argsort(best.means[:, 0])
+        order = jnp.argsort(best.means[:, constant.argmin()])
         best = jax.tree.map(lambda leaf: leaf[order] if leaf.ndim else leaf, best)
         best = best.replace(transition=best.transition[:, order])
     if continuous:
@@ -203,7 +237,16 @@ def _fit(
     return split((best, usable), design.mesh, None)
 
 
-_fit_alone = jax.jit(_fit, static_argnames="design", compiler_options=WIDE_VECTORS)
+@cache
+def _fit_alone() -> Any:
+    return jax.jit(_fit, static_argnames="design", compiler_options=wide_vectors())
+
+
+def _variances_near(means: Array) -> Array:
+    """Wide first variances for given means, but not so wide as to blur two of them together."""
+    gaps = ((means[:, None] - means) ** 2).sum(-1)
+    nearest = jnp.where(gaps > 0, gaps, jnp.inf).min(1, keepdims=True)
+    return jnp.broadcast_to(jnp.minimum(nearest / 4, 1 / len(means)), means.shape)
 
 
 def _allowed(num_states: int, left_to_right: bool) -> np.ndarray:
@@ -232,7 +275,7 @@ def _climb(
     data: _Data,
     max_iters: int,
     least_gain: Array,
-    min_variance: float,
+    min_variance: Array,
     left_to_right: bool,
 ) -> FittedHMM:
     """Run EM. Each turn scores the proposed model, and proposes the next."""

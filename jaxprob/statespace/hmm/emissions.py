@@ -41,7 +41,7 @@ class Gaussian(Record):
         errors = _errors(readings, self.means)
         return weights, weights * errors, weights * errors**2
 
-    def refit(self, statistics: tuple[Array, Array, Array], min_variance: float) -> Self:
+    def refit(self, statistics: tuple[Array, Array, Array], min_variance: Array) -> Self:
         """The M step. A state that saw nothing keeps its parameters."""
         weight, first, second = (moment.sum(-1).T for moment in statistics)
         visited = weight > _UNVISITED
@@ -91,7 +91,7 @@ class StudentT(Record):
         trust, tails = weights * precision, weights * (precision - 1 - jnp.log(precision))
         return trust, trust * errors, trust * errors**2, weights, tails
 
-    def refit(self, statistics: tuple[Array, ...], min_variance: float) -> Self:
+    def refit(self, statistics: tuple[Array, ...], min_variance: Array) -> Self:
         """The M step. Dividing by the trust rather than the count gets to the same place sooner."""
         trust, first, second, weights, tails = statistics
         normal = Gaussian(self.means, self.scales**2).refit((trust, first, second), min_variance)
@@ -129,15 +129,19 @@ class FullGaussian(Record):
         weights = jnp.where(jnp.isnan(readings).all(0), 0, probs)
         return weights, weights * errors, weights * (errors[:, None] * errors + doubt)
 
-    def refit(self, statistics: tuple[Array, Array, Array], min_variance: float) -> Self:
-        """The M step. The floor applies in every direction."""
+    def refit(self, statistics: tuple[Array, Array, Array], min_variance: Array) -> Self:
+        """The M step. Variances are floored, and no correlation is left perfect."""
         weight, first, second = (moment.sum(-1).T for moment in statistics)
         visited = (weight > _UNVISITED)[:, None]
         shift = jnp.where(visited, first / weight[:, None], 0)
         spread = second / weight[:, None, None] - shift[:, None] * shift[..., None]
-        values, axes = jnp.linalg.eigh(jnp.where(visited[..., None], spread, self.covariances))
-        floored = axes * jnp.maximum(values, min_variance)[:, None]
-        covariances = jnp.matmul(floored, axes.mT, precision="highest")
+        spread = jnp.where(visited[..., None], spread, self.covariances)
+        stds = jnp.sqrt(jnp.maximum(spread.diagonal(axis1=1, axis2=2), min_variance))
+        units = stds[:, None] * stds[..., None]
+        correlations = jnp.where(jnp.eye(stds.shape[1], dtype=bool), 1, spread / units)
+        values, axes = jnp.linalg.eigh(correlations)
+        floored = axes * jnp.maximum(values, 100 * np.finfo(values.dtype).eps)[:, None]
+        covariances = units * jnp.matmul(floored, axes.mT, precision="highest")
         return self.replace(means=self.means + shift, covariances=covariances)
 
     def scaled(self, factor: Array) -> Self:
@@ -195,7 +199,7 @@ class Poisson(Record):
         weights = jnp.where(jnp.isnan(readings)[:, None], 0, probs)
         return weights, weights * _errors(readings, self.means)
 
-    def refit(self, statistics: tuple[Array, Array], min_variance: float) -> Self:
+    def refit(self, statistics: tuple[Array, Array], min_variance: Array) -> Self:
         """The M step. A rate stays above 0, so that no later count is impossible."""
         weight, first = (moment.sum(-1).T for moment in statistics)
         means = self.means + first / (weight + _UNVISITED)
@@ -227,7 +231,7 @@ class Categorical(Record):
         matches = readings[..., None] == jnp.arange(self.probs.shape[-1])
         return jnp.einsum("ks,fsc->kfc", probs, matches, precision="highest")
 
-    def refit(self, statistics: Array, min_variance: float) -> Self:
+    def refit(self, statistics: Array, min_variance: Array) -> Self:
         """The M step. A probability stays above 0, so that no later code is impossible."""
         counts = statistics + _UNVISITED
         return self.replace(probs=counts / counts.sum(-1, keepdims=True))

@@ -1,17 +1,29 @@
 """A chain with its emission, which takes readings where the plain functions take likelihoods."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced, nan_unless, require
+from jaxprob._arrays import AnyArray, ArrayLike, Floats, as_floats, is_traced, nan_unless, require
 from jaxprob._entry import entry
+from jaxprob._kernel import in_float64, untraced
 from jaxprob._record import Record
 from jaxprob.statespace._series import require_no_infinity
 from jaxprob.statespace.hmm import online, states
 from jaxprob.statespace.hmm._inputs import Evidence
-from jaxprob.statespace.hmm.emissions import Categorical, Emission, Poisson
+from jaxprob.statespace.hmm.emissions import (
+    Categorical,
+    Continuous,
+    Emission,
+    Gaussian,
+    Poisson,
+    StudentT,
+)
 
 
 class HMM(Record):
@@ -36,7 +48,7 @@ class HMM(Record):
     def log_likelihoods(self, observations: ArrayLike) -> Array:
         """`(..., time, states)` of each reading under each state; NaN where all is missing."""
         readings, emission, ok = self._checked(observations)
-        evidence: Array = _evidence(emission, readings)
+        evidence: Array = _at_needed_precision(_evidence, emission, emission, readings)
         return nan_unless(ok, evidence)
 
     @entry
@@ -80,8 +92,13 @@ class HMM(Record):
         path = online.sample(chain_key, self.initial, self.transition, shape, resets=resets)
         return path, _emit(self.emission, emission_key, path)
 
+    def _by_name(self, observations: ArrayLike) -> Any:
+        """The observations with their features in this model's order, if it knows their names."""
+        return observations
+
     def _checked(self, observations: ArrayLike) -> tuple[AnyArray, Emission, Array | bool]:
-        readings, emission = as_floats(observations, "observations"), self.emission
+        readings = as_floats(self._by_name(observations), "observations", gaps=True)
+        emission = self.emission
         features = self.means.shape[-1]
         if readings.ndim < 2 or readings.shape[-1] != features or readings.size == 0:
             wanted = f"(..., time, {features}) and not empty"
@@ -105,7 +122,29 @@ class HMM(Record):
     ) -> T:
         readings, emission, ok = self._checked(observations)
         evidence, chain_ok = Evidence.of(self.initial, self.transition, readings, resets, emission)
-        return states.infer(kernel, evidence, ok & chain_ok)
+        infer = partial(states.infer, kernel, ok=ok & chain_ok)
+        return _at_needed_precision(infer, emission, evidence)
+
+
+def _at_needed_precision[T](function: Callable[..., T], emission: Emission, *args: Any) -> T:
+    """`function(*args)`, in float64 if float32 would blur a narrow state far from the origin."""
+    if isinstance(emission, Poisson | Categorical) or is_traced(args):
+        return function(*args)
+    means = emission.means
+    if means.dtype == jax.dtypes.canonicalize_dtype(means.dtype):
+        return function(*args)
+    if (np.finfo(np.float32).eps * np.abs(means) < 0.01 * _widths(emission)).all():
+        return function(*args)
+    with untraced():
+        return in_float64(function, *args)
+
+
+def _widths(emission: Continuous) -> Floats:
+    if isinstance(emission, StudentT):
+        return np.asarray(emission.scales)
+    if isinstance(emission, Gaussian):
+        return np.sqrt(np.asarray(emission.variances))
+    return np.sqrt(np.asarray(emission.covariances).diagonal(axis1=1, axis2=2))
 
 
 def require_counts(readings: AnyArray, limit: int | None = None) -> Array | bool:

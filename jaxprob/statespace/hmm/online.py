@@ -62,7 +62,10 @@ def step(
         The new state, and each reading's log likelihood `(...)`.
     """
     start, moves, ok = as_chain(initial, transition)
-    evidence, wanted = as_floats(log_likelihoods, "log_likelihoods"), state.log_probs.shape
+    evidence, wanted = (
+        as_floats(log_likelihoods, "log_likelihoods", gaps=True),
+        state.log_probs.shape,
+    )
     if evidence.shape != wanted or start.shape != wanted[-1:]:
         got = f"{evidence.shape} and {start.shape}"
         raise ValueError(f"log_likelihoods and initial must fit the state's {wanted}; got {got}")

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxprob._entry import usual_settings
 from jaxprob.statespace._scans import run_length, scan
-from jaxprob.statespace._unrolled import barrier, total
+from jaxprob.statespace._unrolled import MOST_UNROLLED, barrier, total
 from jaxprob.statespace.hmm.chains import (
     IMPOSSIBLE,
     Chain,
@@ -112,42 +113,65 @@ def _at(xs: Any, time: Array | int) -> Any:
     return jax.tree.map(lambda x: index(x, time), xs)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(4,))
+@partial(jax.custom_jvp, nondiff_argnums=(4,))
 def score(
     initial: Array, transition: Array, evidence: Array, resets: Array, structure: Structure
 ) -> Array:
     """Each series' log likelihood. Its gradient is one smoothing pass, not a taped filter."""
-    return _score_forward(initial, transition, evidence, resets, structure)[0]
+    return _filter(build_chain(initial, transition, structure), evidence, resets)[1]
 
 
-def _score_forward(
-    initial: Array, transition: Array, evidence: Array, resets: Array, structure: Structure
-) -> tuple[Array, Any]:
+def _filter(chain: Chain, evidence: Array, resets: Array) -> tuple[Array, Array]:
+    uniform = jnp.full_like(evidence[0], 1 / evidence.shape[1])
+    return forward(chain, lambda now: now, evidence, resets, uniform)
+
+
+@score.defjvp
+@usual_settings()
+def _score_slope(
+    structure: Structure, primals: tuple[Array, ...], tangents: tuple[Array, ...]
+) -> tuple[Array, Array]:
+    """Fisher's identity: the slope is that of the log joint, averaged over the smoothed states."""
+    initial, transition, evidence, resets = primals
+    d_initial, d_transition, d_evidence, _ = tangents
     chain = build_chain(initial, transition, structure)
-    uniform = jnp.full_like(evidence[0], 1 / len(initial))
-    beliefs, log_likelihood = forward(chain, lambda now: now, evidence, resets, uniform)
-    return log_likelihood, (initial, transition, beliefs, resets)
+    beliefs, log_likelihood = _filter(chain, evidence, resets)
+    probs, moves = _smoothed_moves(chain, beliefs, resets)
+    starts = jnp.where(resets[:, None], probs, 0).sum(0)
+    slope = (probs * d_evidence).sum((0, 1))
+    slope += (starts * _relative(d_initial, initial)[:, None]).sum(0)
+    return log_likelihood, slope + moves(_relative(d_transition, transition))
 
 
-def _score_backward(structure: Structure, saved: Any, weights: Array) -> tuple[Any, ...]:
-    initial, transition, beliefs, resets = saved
-    chain = build_chain(initial, transition, structure)
+def _relative(change: Array, probs: Array) -> Array:
+    return change / jnp.where(probs > 0, probs, 1)
+
+
+def _smoothed_moves(
+    chain: Chain, beliefs: Array, resets: Array
+) -> tuple[Array, Callable[[Array], Array]]:
+    """Smoothed probabilities, and each series' expected sum of any `(k, k)` values of moves."""
+    ends = _ends(resets)
+    if isinstance(chain, MixingChain) and beliefs.shape[1] > MOST_UNROLLED:
+        # This chain's tallies are summed over series, and products of matrices are faster.
+        probs = backward(chain, beliefs, resets)
+        product = partial(jnp.einsum, precision="highest")
+        predicted = product("ij,tis->tjs", chain.transition, beliefs)
+        ratios = jnp.where(ends[:, None], 0, jnp.roll(probs, -1, axis=0) / predicted)
+        return probs, lambda values: (
+            product("ij,tis->tjs", values * chain.transition, beliefs) * ratios
+        ).sum((0, 1))
 
     def step(carry: tuple[Array, Array], now: tuple[Array, Array]) -> tuple[Any, Array]:
         (later, tally), (belief, end) = carry, now
         smoothed, moves = chain.retreat(belief, later, end)
-        smoothed = jnp.where(end, weights, 1) * smoothed  # The weight rides along from each end.
         return (smoothed, tally + moves), smoothed
 
     unused = jnp.zeros_like(beliefs[0])
     tally = jnp.zeros_like(jax.eval_shape(chain.retreat, unused, unused, resets[0])[1])
-    (_, tally), probs = jax.lax.scan(step, (unused, tally), (beliefs, _ends(resets)), reverse=True)
-    starts = jnp.where(resets[:, None], probs, 0).sum((0, 2))
-    pairs = (starts, initial), (chain.counts(tally), transition)
-    return *(count / jnp.where(p > 0, p, 1) for count, p in pairs), probs, None
-
-
-score.defvjp(_score_forward, _score_backward)
+    (_, tally), probs = jax.lax.scan(step, (unused, tally), (beliefs, ends), reverse=True)
+    counts = jax.vmap(chain.counts, -2)(tally[..., None])
+    return probs, lambda values: (counts * values).sum((1, 2))
 
 
 def best_path(

@@ -107,7 +107,7 @@ def log_likelihood(
     resets: ArrayLike | None = None,
     structure: Structure = None,
 ) -> Array:
-    """`filter(...).log_likelihood`, with a fast reverse-mode gradient.
+    """`filter(...).log_likelihood`, with a fast gradient, and derivatives of any order.
 
     Args:
         initial: As for `filter`.

@@ -65,8 +65,12 @@ def factorise(covariance: Array) -> Factors:
     return factors
 
 
-def triangularise(factors: Factors, first: int = 0) -> tuple[Factors, Factors]:
+def triangularise(
+    factors: Factors, first: int = 0, floor: Array | None = None
+) -> tuple[Factors, Factors]:
     """Gram-Schmidt: explain each variable, from the last down to `first`, by one term.
+
+    A variable whose variance, given the later ones, is under its `floor` explains nothing.
 
     Returns:
         Those terms, and the covariance that is left given those variables.
@@ -74,12 +78,20 @@ def triangularise(factors: Factors, first: int = 0) -> tuple[Factors, Factors]:
 
     def peel(vectors: Array, j: Array) -> tuple[Array, Factors]:
         row = total(vectors * (factors.weights * vectors[:, j])[:, None])
+        row = row if floor is None else jnp.where(row[j] < floor[j], 0, row)
         vector = row / nonzero(row[j])
         return vectors - vector * vectors[:, j, None], Factors(vector, row[j])
 
     variables = np.arange(first, factors.vectors.shape[1])
     rest, terms = sweep(peel, factors.vectors, variables, reverse=True)
     return terms, Factors(rest, factors.weights)
+
+
+def near_underflow(factors: Factors) -> Array:
+    """For each variable, a variance too small to multiply or divide by in the next few steps."""
+    tiny = float(np.finfo(factors.weights.dtype).tiny)
+    variances = total(factors.weights[:, None] * factors.vectors**2)
+    return tiny ** (2 / 3) * variances + 1e6 * tiny
 
 
 def coefficients(triangular: Array, x: Array) -> Array:

@@ -8,12 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced
+from jaxprob._arrays import AnyArray, ArrayLike, is_traced
 from jaxprob._record import Record, static
 from jaxprob.statespace._series import as_resets, require_no_infinity
 from jaxprob.statespace._spreading import by_series
 from jaxprob.statespace.kalman._passes import Data, System
-from jaxprob.statespace.kalman.model import LinearGaussian, checked
+from jaxprob.statespace.kalman.model import (
+    LinearGaussian,
+    as_readings,
+    checked,
+    with_needed_precision,
+)
 
 
 class Inputs(Record):
@@ -27,8 +32,13 @@ class Inputs(Record):
     @classmethod
     def of(cls, model: LinearGaussian, observations: ArrayLike, resets: ArrayLike | None) -> Self:
         """Convert and check."""
-        model, readings = checked(model), as_floats(observations, "observations")
+        model, readings = checked(model), as_readings(model, observations, "observations")
         features = len(model.emission)
+        if features == 1 and hasattr(observations, "columns") and readings.shape[-1] > 1:
+            raise ValueError(
+                f"observations is a frame of {readings.shape[-1]} columns, and the model has one "
+                "feature; pass one column, or frame.to_numpy().T if each column is a series"
+            )
         if features == 1 and (readings.ndim == 1 or readings.shape[-1:] != (1,)):
             readings = readings[..., None]
         if readings.ndim < 2 or readings.shape[-1] != features or readings.size == 0:
@@ -41,14 +51,17 @@ class Inputs(Record):
             alike = flags is None and bool(np.isfinite(values).all())
             if not alike:
                 require_no_infinity(values)
-            _require_precision(values, model.emission_cov)
         return cls(model, readings, flags, alike)
 
     def through[T](self, kernel: Callable[[Self], T]) -> T:
         """Apply a compiled kernel, with many series spread over the devices or cores."""
-        if self.readings.ndim < 3:
-            return kernel(self)
-        return by_series(kernel, self, ("readings", "resets"), self.readings.size)
+
+        def apply(inputs: Self) -> T:
+            if inputs.readings.ndim < 3:
+                return kernel(inputs)
+            return by_series(kernel, inputs, ("readings", "resets"), inputs.readings.size)
+
+        return with_needed_precision(apply, self.model, self.readings, self)
 
     def arrange(self) -> tuple[System, Data]:
         """Inside `jit`: the model in the readings' precision, and the series on the last axis."""
@@ -59,7 +72,8 @@ class Inputs(Record):
         if self.resets is not None:
             resets |= self.resets.reshape(-1, steps).T
         model = jax.tree.map(lambda leaf: leaf.astype(readings.dtype), self.model)
-        return System.of(model), Data(readings, seen, resets)
+        data = Data(readings, seen, resets)
+        return System.for_data(model, data), data
 
     def restore(self, x: Array) -> Array:
         """Put the series axes of a result first again."""
@@ -70,15 +84,3 @@ def series_first(x: Array, batch: tuple[int, ...]) -> Array:
     """From `(..., series or 1)` to `(*batch, ...)`."""
     x = jnp.broadcast_to(jnp.moveaxis(x, -1, 0), (int(np.prod(batch)), *x.shape[:-1]))
     return x.reshape(*batch, *x.shape[1:])
-
-
-def _require_precision(readings: np.ndarray, noise: AnyArray) -> None:
-    if jax.dtypes.canonicalize_dtype(readings.dtype) == readings.dtype or is_traced(noise):
-        return
-    variances = np.asarray(noise if noise.ndim == 1 else noise.diagonal())
-    largest = np.fmax.reduce(np.abs(readings).reshape(-1, len(variances)), axis=0)
-    if ((variances > 0) & (largest * np.finfo(np.float32).eps > 0.1 * np.sqrt(variances))).any():
-        raise ValueError(
-            "the observations are so far from 0 that float32 would round their noise away: "
-            "subtract an offset, or work under jax.enable_x64(True)"
-        )

@@ -15,7 +15,7 @@ from jaxprob.statespace._scans import scan
 from jaxprob.statespace._unrolled import barrier, sweep, total
 from jaxprob.statespace.kalman import _factors
 from jaxprob.statespace.kalman._factors import Factors, factorise, times, triangularise, widen
-from jaxprob.statespace.kalman.model import LinearGaussian
+from jaxprob.statespace.kalman.model import LinearGaussian, UnknownLevel
 
 
 class Belief(NamedTuple):
@@ -49,13 +49,44 @@ class System(NamedTuple):
         prior = Belief(m.initial_mean, factorise(m.initial_cov))
         return cls(prior, m.transition, factorise(m.transition_cov), m.emission, m.emission_cov)
 
+    @classmethod
+    def for_data(cls, model: LinearGaussian, data: Data) -> Self:
+        """Like `of`, with an unknown level's prior centred on each series' first reading."""
+        system = cls.of(model)
+        if not isinstance(model, UnknownLevel):
+            return system
+        readings = data.readings[:, 0]
+        first = jnp.nan_to_num(jnp.take_along_axis(readings, data.seen.argmax(0), axis=0)[0])
+        centred = with_unknown_level_at(first, model, _start(system, data))
+        return system._replace(prior=system.prior._replace(mean=centred.mean))
+
+
+def with_unknown_level_at(level: Array | float, model: UnknownLevel, belief: Belief) -> Belief:
+    """Move the level's mean wherever no reading has yet narrowed its vague prior."""
+    unknown = model.is_vague(belief.factors.weights[0])
+    return belief._replace(mean=belief.mean.at[0].set(jnp.where(unknown, level, belief.mean[0])))
+
 
 def advance(system: System, belief: Belief, now: Data) -> tuple[Belief, Array]:
     """Move, or start afresh, then weigh the readings. Also return their log likelihood."""
     spread = belief.factors.through(system.transition).plus(system.shocks)
     moved = Belief(times(system.transition, belief.mean), triangularise(spread)[0])
-    belief = jax.tree.map(lambda a, b: jnp.where(now.resets, a, b), system.prior, moved)
+    return _weigh(system, _select(now.resets, _prior(system, belief), moved), now)
 
+
+def _prior(system: System, like: Belief) -> Belief:
+    """The prior of each series, repeated where `scan` runs stretches of time side by side."""
+    mean = system.prior.mean
+    stretches = like.mean.shape[-1] // mean.shape[-1] if mean.shape[-1] > 1 else 1
+    return system.prior._replace(mean=jnp.tile(mean, stretches))
+
+
+def _select[T](condition: Array, one: T, other: T) -> T:
+    chosen: T = jax.tree.map(lambda a, b: jnp.where(condition, a, b), one, other)
+    return chosen
+
+
+def _weigh(system: System, belief: Belief, now: Data) -> tuple[Belief, Array]:
     def absorb(belief: Belief, reading: tuple[Array, ...]) -> tuple[Belief, Array]:
         value, seen, row, noise = reading
         factors, gain, variance = _factors.observe(belief.factors, row, noise)
@@ -86,47 +117,104 @@ def forward(system: System, data: Data) -> tuple[Belief, Array]:
         belief, log_likelihood = advance(system, belief, now)
         return belief, (belief, log_likelihood)
 
-    factors = Factors(*(widen(x, data.seen.shape[-1]) for x in system.prior.factors))
-    start = Belief(widen(system.prior.mean, data.readings.shape[-1]), factors)
-    beliefs, log_likelihoods = scan(step, start, data)
+    beliefs, log_likelihoods = scan(step, _start(system, data), data)
     return beliefs, log_likelihoods
+
+
+def _start(system: System, data: Data) -> Belief:
+    factors = Factors(*(widen(x, data.seen.shape[-1]) for x in system.prior.factors))
+    return Belief(widen(system.prior.mean, data.readings.shape[-1]), factors)
+
+
+class _Link(NamedTuple):
+    """The coordinates one step earlier are `shift + gain @ coordinates`, plus a `residual`.
+
+    A filtered state is its mean plus a sum of its factors' vectors. Their coefficients, which are
+    independent and have the factors' weights as variances, are its coordinates.
+    """
+
+    shift: Array
+    gain: Array
+    residual: Factors
+
+
+def _advance_linked(system: System, belief: Belief, now: Data) -> tuple[Belief, _Link, Array]:
+    """`advance`, with the last step's coordinates carried along as further states."""
+    size = len(system.transition)
+    vectors, weights = belief.factors
+    unit = widen(jnp.eye(size, dtype=weights.dtype)[..., None], vectors.shape[-1])
+
+    def behind_zeros(x: Array, axis: int) -> Array:
+        return jnp.concatenate([jnp.zeros_like(x), x], axis)
+
+    def lifted(factors: Factors) -> Factors:
+        return Factors(behind_zeros(factors.vectors, 1), factors.weights)
+
+    carried = jnp.concatenate([unit, belief.factors.through(system.transition).vectors], 1)
+    joint = Factors(carried, weights).plus(lifted(system.shocks))
+    # A weight that later underflowed would take with it all that its term explains of the past.
+    terms, rest = triangularise(joint, first=size, floor=_factors.near_underflow(joint))
+    moved = Belief(behind_zeros(times(system.transition, belief.mean), 0), terms)
+    prior = _prior(system, belief)
+    fresh = Belief(behind_zeros(prior.mean, 0), lifted(prior.factors))
+    wider = system._replace(emission=behind_zeros(system.emission, 1))
+    (mean, found), log_likelihood = _weigh(wider, _select(now.resets, fresh, moved), now)
+    residual = Factors(jnp.where(now.resets, joint.vectors, rest.vectors)[:, :size], joint.weights)
+    link = _Link(mean[:size], found.vectors[:, :size].swapaxes(0, 1), residual)
+    filtered = Belief(mean[size:], Factors(found.vectors[:, size:], found.weights))
+    return filtered, link, log_likelihood
 
 
 class Smoothed(NamedTuple):
     """The state given a whole series, and how it depends on the next one.
 
     Attributes:
-        gain: The regression of this state on the next; zero before a reset.
-        residual: The covariance that the next state leaves unexplained.
+        basis: The matrix that maps the filter's coordinates to the state, less its mean.
+        coordinates: Their covariance.
+        gain: The regression of this state on the next one's coordinates; zero before a reset.
+        residual: The covariance that those leave unexplained.
     """
 
     belief: Belief
+    basis: Array
+    coordinates: Factors
     gain: Array
     residual: Factors
 
 
-def backward(system: System, beliefs: Belief, resets: Array) -> Smoothed:
-    """Rauch, Tung and Striebel's smoother, with no subtraction of covariances."""
-    size = len(system.transition)
-    unit = jnp.eye(size, dtype=system.transition.dtype)[..., None]
-    both, later_only = (jnp.concatenate(x) for x in ([unit, system.transition], [0 * unit, unit]))
-    shocks = system.shocks.through(later_only)
+def smoothing(system: System, data: Data) -> tuple[Smoothed, Belief, Array]:
+    """Every smoothed belief, the last filtered one, and each step's log likelihood.
 
-    def step(later: Belief, now: tuple[Belief, Array]) -> tuple[Belief, Smoothed]:
-        belief, last = now
-        joint = belief.factors.through(both).plus(shocks)
-        (terms, _), rest = triangularise(joint, first=size)
-        inverse = _factors.coefficients(terms[:, size:], unit)
-        gain = jnp.where(last, 0, total(terms[:, :size, None] * inverse[:, None]))
-        vectors = jnp.where(last, joint.vectors, rest.vectors)[:, :size]
-        residual = Factors(vectors, joint.weights)
-        smoothed = Belief(
-            belief.mean + times(gain, later.mean - times(system.transition, belief.mean)),
-            triangularise(later.factors.through(gain).plus(residual))[0],
-        )
-        return smoothed, Smoothed(smoothed, gain, residual)
+    This is Rauch, Tung and Striebel's smoother in the filter's own coordinates. There it inverts
+    and subtracts no covariance, so rounding does not grow where a prediction is nearly certain.
+    """
 
-    ends = jnp.roll(resets, -1, axis=0)  # The first step is always a reset.
-    final = jax.tree.map(lambda x: x[-1], beliefs)
-    smoothed: Smoothed = scan(step, final, (beliefs, ends), reverse=True)
-    return smoothed
+    def onward(belief: Belief, now: Data) -> tuple[Belief, Any]:
+        results = _advance_linked(system, belief, now)
+        return results[0], results
+
+    def back(later: Belief, now: tuple[Belief, _Link]) -> tuple[Belief, Smoothed]:
+        filtered, link = now
+        spread = triangularise(later.factors.through(link.gain).plus(link.residual))[0]
+        coordinates = Belief(link.shift + times(link.gain, later.mean), spread)
+        basis = filtered.factors.vectors.swapaxes(0, 1)
+        belief = Belief(filtered.mean + times(basis, coordinates.mean), spread.through(basis))
+        gain = jax.vmap(times, (None, 1), 1)(basis, link.gain)
+        return coordinates, Smoothed(belief, basis, spread, gain, link.residual.through(basis))
+
+    beliefs, links, log_likelihoods = scan(onward, _start(system, data), data)
+    last = jax.tree.map(lambda x: x[-1], beliefs)
+    # The series ends as if a reset followed it.
+    ending = _unlinked(last, jax.tree.map(lambda x: x[0], links))
+    links = jax.tree.map(lambda x, end: jnp.concatenate([x[1:], end[None]]), links, ending)
+    unused = jax.tree.map(jnp.zeros_like, last)
+    return scan(back, unused, (beliefs, links), reverse=True), last, log_likelihoods
+
+
+def _unlinked(belief: Belief, like: _Link) -> _Link:
+    """The link to a step that says nothing about this `belief`."""
+    blank: _Link = jax.tree.map(jnp.zeros_like, like)
+    size = len(belief.mean)
+    vectors = blank.residual.vectors.at[jnp.arange(size), jnp.arange(size)].set(1)
+    weights = blank.residual.weights.at[:size].set(belief.factors.weights)
+    return blank._replace(residual=Factors(vectors, weights))

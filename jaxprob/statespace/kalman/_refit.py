@@ -17,11 +17,11 @@ def refit(model: LinearGaussian, data: Data, learn: tuple[str, ...]) -> LinearGa
     Each of the model's three parts is a regression. Its error under the current model is stacked
     on its input, and the second moment of that pair holds all that the M step needs.
     """
-    system = System.of(model)
-    smoothed = _passes.backward(system, _passes.forward(system, data)[0], data.resets)
+    system = System.for_data(model, data)
+    smoothed = _passes.smoothing(system, data)[0]
     beliefs, present = smoothed.belief, data.seen.any(1)
     real = ~padding(present)
-    later = jax.tree.map(lambda x: jnp.roll(x, -1, axis=0), beliefs)
+    later = jax.tree.map(lambda x: jnp.roll(x, -1, axis=0), smoothed)
     parts = {
         ("initial_mean", "initial_cov"): (_start, (beliefs,), real & data.resets),
         ("transition", "transition_cov"): (
@@ -73,12 +73,13 @@ def _start(system: System, belief: Belief) -> Belief:
     return Belief(mean, belief.factors.through(_stack(unit, 0 * unit[:1])))
 
 
-def _shock(system: System, now: Smoothed, later: Belief) -> Belief:
-    unit, state = _unit(len(later.mean), later.mean), now.belief.mean
+def _shock(system: System, now: Smoothed, later: Smoothed) -> Belief:
+    state = now.belief.mean
+    unit = _unit(len(state), state)
     explained = jax.vmap(times, (None, 1), 1)(system.transition, now.gain)
-    factors = later.factors.through(_stack(unit - explained, now.gain))
+    factors = later.coordinates.through(_stack(later.basis - explained, now.gain))
     factors = factors.plus(now.residual.through(_stack(-system.transition, unit)))
-    return Belief(_stack(later.mean - times(system.transition, state), state), factors)
+    return Belief(_stack(later.belief.mean - times(system.transition, state), state), factors)
 
 
 def _noise(system: System, belief: Belief, now: Data) -> Belief:

@@ -13,6 +13,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jaxprob._arrays import ArrayLike, as_floats
+from jaxprob._columns import column_names, is_constant
 from jaxprob._entry import entry
 from jaxprob._optimize import minimize
 from jaxprob._precision import exact_products
@@ -23,7 +24,15 @@ from jaxprob.statespace.kalman import _passes
 from jaxprob.statespace.kalman._factors import Factors, factorise, nonzero
 from jaxprob.statespace.kalman._inputs import Inputs
 from jaxprob.statespace.kalman._refit import refit
-from jaxprob.statespace.kalman.model import LinearGaussian, local_level, local_trend
+from jaxprob.statespace.kalman.model import (
+    FIELDS,
+    LinearGaussian,
+    NamedModel,
+    UnknownLevel,
+    local_level,
+    local_trend,
+    with_needed_precision,
+)
 from jaxprob.statespace.kalman.states import KalmanForecast, filter, forecast
 
 
@@ -66,12 +75,20 @@ def fit(
         max_iters: The most L-BFGS steps after them. With 0 this is plain EM, not `converged`.
         tol: Stop once a step gains less log likelihood than this for each reading.
     """
-    if not learn or set(learn) - vars(model).keys():
-        raise ValueError(f"learn must list some of {', '.join(vars(model))}; got {learn!r}")
+    if not learn or set(learn) - set(FIELDS):
+        raise ValueError(f"learn must list some of {', '.join(FIELDS)}; got {learn!r}")
+    if isinstance(model, UnknownLevel) and {"initial_mean", "initial_cov"} & set(learn):
+        model = LinearGaussian(**vars(model))
     inputs = Inputs.of(model, observations, resets)
     series = len(inputs.readings) if inputs.readings.ndim > 2 else 1
     mesh = mesh_for_series(inputs, series, inputs.readings.size)
-    fitted: FittedKalman = _fit(inputs, tuple(sorted(learn)), em_iters, max_iters, tol, mesh)
+    search = partial(_fit, learn=tuple(sorted(learn)), mesh=mesh)
+    fitted: FittedKalman = with_needed_precision(
+        search, inputs.model, inputs.readings, inputs, (em_iters, max_iters, tol)
+    )
+    names = column_names(observations)
+    if names and len(names) > 1 and not isinstance(model, NamedModel):
+        return fitted.replace(model=NamedModel(**vars(fitted.model), columns=names))
     return fitted
 
 
@@ -94,9 +111,9 @@ def fit_local_trend(observations: ArrayLike, *, resets: ArrayLike | None = None)
 
 def _scales(observations: ArrayLike) -> tuple[float, float, float]:
     """The readings' mean and variance, and the mean square of the steps between them."""
-    readings = np.asarray(as_floats(observations, "observations"), float)
+    readings = np.asarray(as_floats(observations, "observations", gaps=True), float)
     readings = readings[np.isfinite(readings)]
-    if readings.size < 3 or np.ptp(readings) == 0:
+    if readings.size < 3 or is_constant(readings):
         raise ValueError("observations must hold at least 3 readings, and not all the same")
     return readings.mean(), readings.var(), np.mean(np.diff(readings) ** 2)
 
@@ -104,13 +121,9 @@ def _scales(observations: ArrayLike) -> tuple[float, float, float]:
 @partial(jax.jit, static_argnames=("learn", "mesh"))
 @exact_products
 def _fit(
-    inputs: Inputs,
-    learn: tuple[str, ...],
-    em_iters: int,
-    max_iters: int,
-    tol: float,
-    mesh: Mesh | None,
+    inputs: Inputs, limits: tuple[int, int, float], *, learn: tuple[str, ...], mesh: Mesh | None
 ) -> FittedKalman:
+    em_iters, max_iters, tol = limits
     inputs = inputs.replace(readings=split(inputs.readings, mesh))
     data, count = inputs.arrange()[1], jnp.sum(~jnp.isnan(inputs.readings))
     model = jax.tree.map(lambda leaf: leaf.astype(data.readings.dtype), inputs.model)
@@ -121,7 +134,7 @@ def _fit(
         return near.replace(**fields)  # type: ignore[no-any-return]
 
     def terms(model: LinearGaussian) -> Array:
-        return _passes.forward(_passes.System.of(model), data)[1]
+        return _passes.forward(_passes.System.for_data(model, data), data)[1]
 
     # Term by term, so that float32 resolves small gains and the data's units cancel.
     before, zeros = terms(near), {name: jnp.zeros_like(getattr(near, name)) for name in learn}

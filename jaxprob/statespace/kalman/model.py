@@ -1,19 +1,38 @@
 """The linear Gaussian model, two ready-made ones, and simulation."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import ArrayLike, as_floats, is_traced, nan_unless, require, require_finite
+from jaxprob._arrays import (
+    AnyArray,
+    ArrayLike,
+    as_floats,
+    is_traced,
+    nan_unless,
+    require,
+    require_finite,
+)
+from jaxprob._columns import Names, by_name
 from jaxprob._entry import entry
+from jaxprob._kernel import in_float64, untraced
 from jaxprob._precision import exact_products
-from jaxprob._record import Record
+from jaxprob._record import Record, static
 from jaxprob.statespace._series import as_resets
 from jaxprob.statespace.kalman._factors import factorise
 
 _VAGUE = 1e8
 """The ready-made models' prior variance, over the sum of their own variances."""
+
+_MOST_ROUNDING = 1e-3
+"""The share of the noise's standard deviation by which float32 may round a reading."""
+
+_WIDEST = 1e10
+"""Beyond this standard deviation, or below its inverse, products of variances leave float32."""
 
 
 class LinearGaussian(Record):
@@ -36,6 +55,54 @@ class LinearGaussian(Record):
     transition_cov: Array
     emission: Array
     emission_cov: Array
+
+
+FIELDS = tuple(LinearGaussian.__annotations__)
+
+
+class UnknownLevel(LinearGaussian):
+    """A ready-made model with a vague prior, which is centred on each series' first reading."""
+
+    def is_vague(self, variance: Array) -> Array:
+        """Whether a level with this variance is as good as unknown."""
+        return variance > _VAGUE / 1000 * (self.transition_cov.sum() + self.emission_cov.sum())
+
+
+class NamedModel(LinearGaussian):
+    """A model fitted on a frame, whose `columns` later frames are matched to."""
+
+    columns: Names = static()
+
+
+def as_readings(model: LinearGaussian, observations: ArrayLike, name: str) -> AnyArray:
+    """Convert readings, with a frame's columns in the model's order."""
+    names = model.columns if isinstance(model, NamedModel) else None
+    return as_floats(by_name(observations, names, name), name, gaps=True)
+
+
+def with_needed_precision[T](
+    function: Callable[..., T], model: LinearGaussian, levels: AnyArray, *args: Any
+) -> T:
+    """`function(*args)`, in float64 if float32 would round away the noise in these `levels`."""
+    if is_traced(model, args) or not is_blurred(levels, model):
+        return function(*args)
+    with untraced():
+        return in_float64(function, *args)
+
+
+def is_blurred(levels: AnyArray, model: LinearGaussian) -> bool:
+    """Whether these are float64 readings that JAX would round too far for a known model."""
+    if jax.dtypes.canonicalize_dtype(levels.dtype) == levels.dtype:
+        return False
+    emission, shocks, noise = map(
+        np.asarray, (model.emission, model.transition_cov, model.emission_cov)
+    )
+    moved = emission**2 @ shocks if shocks.ndim == 1 else (emission @ shocks * emission).sum(1)
+    # No reading can be predicted more closely than this.
+    spread = np.sqrt(moved.clip(0) + (noise if noise.ndim == 1 else noise.diagonal()))
+    largest = np.fmax.reduce(np.abs(levels).reshape(-1, len(spread)), axis=0)
+    rounded = (largest * np.finfo(np.float32).eps > _MOST_ROUNDING * spread).any()
+    return bool(rounded or (spread > _WIDEST).any() or (spread < 1 / _WIDEST).any())
 
 
 @entry
@@ -86,12 +153,13 @@ def _walk(
         np.eye(1, len(q)),
         r,
     )
-    return checked(LinearGaussian(*fields))  # type: ignore[arg-type]
+    kind = UnknownLevel if variance is None else LinearGaussian
+    return checked(kind(*fields))  # type: ignore[arg-type]
 
 
 def checked(model: LinearGaussian) -> LinearGaussian:
     """Convert a model's fields. Bad ones raise or, if traced, make the model NaN."""
-    fields = {name: as_floats(value, name) for name, value in vars(model).items()}
+    fields = {name: as_floats(getattr(model, name), name) for name in FIELDS}
     features, states = as_floats(model.emission, "emission", ndim=2).shape
     square, line = (states, states), (states,)
     shapes: dict[str, list[tuple[int, ...]]] = {
@@ -130,7 +198,11 @@ def sample(
     key: Array, model: LinearGaussian, shape: tuple[int, ...], *, resets: ArrayLike | None = None
 ) -> tuple[Array, Array]:
     """Simulate states and readings for `shape`, which is `(time,)` or `(..., series, time)`."""
-    drawn: tuple[Array, Array] = _sample(key, checked(model), as_resets(resets, shape))
+    model = checked(model)
+    levels = (model.emission * model.initial_mean).sum(1)
+    drawn: tuple[Array, Array] = with_needed_precision(
+        _sample, model, levels, key, model, as_resets(resets, shape)
+    )
     return drawn
 
 
@@ -138,6 +210,8 @@ def sample(
 @exact_products
 def _sample(key: Array, model: LinearGaussian, resets: Array) -> tuple[Array, Array]:
     resets = jnp.moveaxis(resets, -1, 0).at[0].set(True)
+    dtype = jnp.result_type(*jax.tree.leaves(model))
+    model = jax.tree.map(lambda leaf: leaf.astype(dtype), model)
 
     def draw(key: Array, covariance: Array) -> Array:
         vectors, weights = (x[..., 0] for x in factorise(covariance[..., None]))

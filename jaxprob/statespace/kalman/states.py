@@ -1,12 +1,14 @@
 """What the readings say about the state of a linear Gaussian model whose parameters are known."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxprob._arrays import ArrayLike, as_floats, nan_unless
+from jaxprob._arrays import AnyArray, ArrayLike, is_traced, nan_unless
 from jaxprob._entry import entry
 from jaxprob._record import Record
 from jaxprob.statespace._series import as_resets, require_no_infinity
@@ -14,7 +16,14 @@ from jaxprob.statespace.kalman import _passes
 from jaxprob.statespace.kalman._factors import Factors, factorise, times, widen
 from jaxprob.statespace.kalman._inputs import Inputs, series_first
 from jaxprob.statespace.kalman._passes import Belief, Data, System
-from jaxprob.statespace.kalman.model import LinearGaussian, checked
+from jaxprob.statespace.kalman.model import (
+    LinearGaussian,
+    UnknownLevel,
+    as_readings,
+    checked,
+    is_blurred,
+    with_needed_precision,
+)
 
 
 class KalmanState(Record):
@@ -131,12 +140,17 @@ def step(
     Returns:
         The new state, and each reading's log likelihood `(...)`.
     """
-    model, reading = checked(model), as_floats(observation, "observation")
+    model, reading = checked(model), as_readings(model, observation, "observation")
     batch, features = state.fresh.shape, len(model.emission)
     if reading.shape != (*batch, features) and (reading.shape, features) != (batch, 1):
         raise ValueError(f"observation must have shape {(*batch, features)}; got {reading.shape}")
     ok = require_no_infinity(reading)
-    result: tuple[KalmanState, Array] = _step(model, state, reading, as_resets(reset, batch))
+    levels = _levels(model, state, reading)
+    if not is_traced(model, state) and is_blurred(levels, model):
+        state = state.replace(mean=np.asarray(state.mean, float))
+    result: tuple[KalmanState, Array] = with_needed_precision(
+        _step, model, levels, model, state, reading, as_resets(reset, batch)
+    )
     return nan_unless(ok, result)
 
 
@@ -145,8 +159,22 @@ def forecast(model: LinearGaussian, state: KalmanState, steps: int) -> KalmanFor
     """The next `steps` (static) readings and states, after those that `state` has seen."""
     if steps < 1:
         raise ValueError(f"steps must be at least 1; got {steps}")
-    result: KalmanForecast = _forecast(checked(model), state, steps)
+    model = checked(model)
+    result: KalmanForecast = with_needed_precision(
+        partial(_forecast, steps=steps), model, _levels(model, state), model, state
+    )
     return result
+
+
+def _levels(model: LinearGaussian, state: KalmanState, reading: AnyArray | None = None) -> AnyArray:
+    """Readings of about the size that the filter has reached, or is now given."""
+    if state.mean.shape[-1:] != model.initial_mean.shape:
+        sizes = f"{state.mean.shape[-1]} and {len(model.initial_mean)}"
+        raise ValueError(f"state and model must have the same number of states; got {sizes}")
+    if not isinstance(state.mean, np.ndarray) or is_traced(model):
+        return state.mean if reading is None else reading
+    levels: AnyArray = state.mean @ np.asarray(model.emission).T
+    return levels
 
 
 @partial(jax.jit, static_argnames="shape")
@@ -161,10 +189,16 @@ def _log_likelihood(inputs: Inputs) -> Array:
 
 def _posterior(inputs: Inputs, smoothed: bool) -> KalmanPosterior:
     system, data = inputs.arrange()
-    beliefs, terms = _passes.forward(system, data)
-    last = _state(jax.tree.map(lambda x: x[-1], beliefs), inputs.readings.shape[:-2])
     if smoothed:
-        beliefs = _passes.backward(system, beliefs, data.resets).belief
+        (beliefs, *_), final, terms = _passes.smoothing(system, data)
+    else:
+        beliefs, terms = _passes.forward(system, data)
+        if isinstance(model := inputs.model, UnknownLevel):
+            # Before its first reading, a series must not show where that reading will be.
+            centre = partial(_passes.with_unknown_level_at, model.initial_mean[0], model)
+            beliefs = jax.vmap(centre)(beliefs)
+        final = jax.tree.map(lambda x: x[-1], beliefs)
+    last = _state(final, inputs.readings.shape[:-2])
     covs = jax.vmap(Factors.covariance)(beliefs.factors)
     means, covs, terms, total = map(inputs.restore, (beliefs.mean, covs, terms, terms.sum(0)))
     return KalmanPosterior(means, covs, terms, total, last)
@@ -178,16 +212,22 @@ _smoothed = jax.jit(partial(_posterior, smoothed=True))
 def _step(
     model: LinearGaussian, state: KalmanState, reading: Array, reset: Array
 ) -> tuple[KalmanState, Array]:
-    system, belief = _resume(model, state)
-    readings = reading.reshape(state.fresh.size, -1).T.astype(state.mean.dtype)
+    dtype = state.mean.dtype
+    system, belief = _resume(model, state, dtype)
+    readings = reading.reshape(state.fresh.size, -1).T.astype(dtype)
     now = Data(readings, ~jnp.isnan(readings), (reset | state.fresh).ravel())
+    if isinstance(model, UnknownLevel):
+        level = jnp.where(now.seen[0], readings[0], system.prior.mean[0])
+        centre = partial(_passes.with_unknown_level_at, level, model)
+        prior = system.prior._replace(mean=widen(system.prior.mean, len(level)))
+        system, belief = system._replace(prior=centre(prior)), centre(belief)
     belief, term = _passes.advance(system, belief, now)
     return _state(belief, state.fresh.shape), series_first(term, state.fresh.shape)
 
 
 @partial(jax.jit, static_argnames="steps")
 def _forecast(model: LinearGaussian, state: KalmanState, steps: int) -> KalmanForecast:
-    system, belief = _resume(model, state)
+    system, belief = _resume(model, state, state.mean.dtype)
     blank = widen(jnp.zeros_like(system.emission[:, 0]), state.fresh.size)
 
     def ahead(belief: Belief, first: Array) -> tuple[Belief, KalmanForecast]:
@@ -207,13 +247,10 @@ def _state(belief: Belief, batch: tuple[int, ...], fresh: bool = False) -> Kalma
     return KalmanState(mean, vectors, weights, jnp.full(batch, fresh))
 
 
-def _resume(model: LinearGaussian, state: KalmanState) -> tuple[System, Belief]:
+def _resume(model: LinearGaussian, state: KalmanState, dtype: Any) -> tuple[System, Belief]:
     def series_last(x: Array) -> Array:
-        return jnp.moveaxis(x.reshape(-1, *x.shape[state.fresh.ndim :]), 0, -1)
+        return jnp.moveaxis(x.reshape(-1, *x.shape[state.fresh.ndim :]), 0, -1).astype(dtype)
 
-    if state.mean.shape[-1:] != model.initial_mean.shape:
-        sizes = f"{state.mean.shape[-1]} and {len(model.initial_mean)}"
-        raise ValueError(f"state and model must have the same number of states; got {sizes}")
     mean, vectors, weights = map(series_last, (state.mean, state.vectors, state.weights))
     system = System.of(jax.tree.map(lambda leaf: leaf.astype(mean.dtype), model))
     return system, Belief(mean, Factors(vectors, weights))
