@@ -2,8 +2,18 @@
 
 from jaxprob.tables.dates import DateOrder, Times, times
 from jaxprob.tables.decimals import Numbers, numbers
-from jaxprob.tables.files import SUFFIXES, Piece, csv_bytes, decode, parts, read, read_in_pieces
-from jaxprob.tables.table import AmbiguousError, InputError, MissingColumnError, Table, fold, recode
+from jaxprob.tables.files import csv_bytes, read, read_in_pieces, read_sheets, sheet_names
+from jaxprob.tables.folders import SUFFIXES, is_table, partition, parts, stem
+from jaxprob.tables.table import (
+    AmbiguousError,
+    InputError,
+    MissingColumnError,
+    Piece,
+    Table,
+    fold,
+    recode,
+)
+from jaxprob.tables.text import decode
 
 __all__ = [
     "SUFFIXES",
@@ -18,10 +28,15 @@ __all__ = [
     "csv_bytes",
     "decode",
     "fold",
+    "is_table",
     "numbers",
+    "partition",
     "parts",
     "read",
     "read_in_pieces",
+    "read_sheets",
     "recode",
+    "sheet_names",
+    "stem",
     "times",
 ]

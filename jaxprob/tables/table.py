@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import polars as pl
 
@@ -35,12 +37,20 @@ class Table:
         rows: Each row's number, as a spreadsheet would show it.
         evidence: For each column, the spellings that it has shown, such as a decimal comma. The
             pieces of a file share this.
+        unread: The workbook's visible sheets that were passed over for lack of the columns.
     """
 
     source: str
     frame: pl.DataFrame
     rows: pl.Series
     evidence: set[tuple[str, str]] = field(default_factory=set)
+    unread: tuple[str, ...] = ()
+
+    @classmethod
+    def numbered(cls, file: Path, cells: pl.DataFrame, first_row: int) -> Self:
+        """Consecutive rows of a file."""
+        rows = pl.int_range(first_row, first_row + cells.height, dtype=pl.UInt32, eager=True)
+        return cls(str(file), cells, rows)
 
     def find(self, name: str) -> str | None:
         """The column called `name`, whatever its case and spacing, if there is one."""
@@ -94,6 +104,28 @@ class Table:
         if wanted.all(ignore_nulls=False):
             return self
         return replace(self, frame=self.frame.filter(wanted), rows=self.rows.filter(wanted))
+
+
+class Piece(NamedTuple):
+    """Consecutive rows of a file, not yet parsed.
+
+    Attributes:
+        checksum: For text, something that changes if these rows do.
+        scan: For Parquet, a way to look at some columns without reading the rest.
+    """
+
+    table: Callable[[], Table]
+    checksum: str | None = None
+    scan: pl.LazyFrame | None = None
+
+
+def check_size(file: Path, size: int, most: int) -> None:
+    """Refuse a file that holds more than `most` bytes of text."""
+    if size > most:
+        raise InputError(
+            f"{file} holds over {most / 2**30:g} GiB of text; split it into a folder of parts, "
+            "or save it as Parquet"
+        )
 
 
 def recode(cells: pl.Series, old: pl.Series, new: pl.Series) -> pl.Series:

@@ -176,7 +176,7 @@ def test_a_file_read_in_pieces_and_kept_on_disk_is_the_same(tmp_path, monkeypatc
     text = pl.concat([rows, rows[::9]]).sort(order).write_csv(datetime_format="%d/%m/%Y %H:%M")
     files = {"assets_csv": names.to_frame().write_csv(), "events_csv": "asset,time,event"}
     whole = load(tmp_path, sensors_csv=text, **files)
-    monkeypatch.setattr("jaxprob.tables.files._PIECE_BYTES", 9000)
+    monkeypatch.setattr("jaxprob.tables.text._PIECE_BYTES", 9000)
     monkeypatch.setattr("jaxprob.fleet.data.readings._BYTES_IN_MEMORY", 5000)
     monkeypatch.setattr("jaxprob.fleet.data.sensors._BLOCK_ROWS", 500)
     pieces = fleet.load(tmp_path)

@@ -127,7 +127,7 @@ def test_of_one_growing_text_file_only_the_end_is_parsed_until_an_old_row_change
     shutil.rmtree(folder / "sensors")
     file, log, parsed = folder / "sensors.csv", folder / "log.sqlite", []
     rows, read = history.sensors.sort("time", "asset"), RowReader.read
-    monkeypatch.setattr(tables.files, "_PIECE_BYTES", 2**19)
+    monkeypatch.setattr(tables.text, "_PIECE_BYTES", 2**19)
     monkeypatch.setattr(RowReader, "read", lambda *a: parsed.append(len(a[1].rows)) or read(*a))
 
     def share_parsed(rows, week):

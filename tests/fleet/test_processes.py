@@ -86,7 +86,7 @@ def test_a_process_decodes_only_the_parquet_pieces_that_hold_its_assets(pumps, m
             return [value]
 
     seen, read = set(), fleet.data.layouts.RowReader.read
-    monkeypatch.setattr("jaxprob.tables.files._PIECE_CELLS", 250_000)
+    monkeypatch.setattr("jaxprob.tables.parquet._PIECE_CELLS", 250_000)
     monkeypatch.setattr(
         "jaxprob.fleet.data.layouts.RowReader.read",
         lambda self, table: seen.update(table.text("asset").unique()) or read(self, table),

@@ -108,7 +108,7 @@ def in_pieces(path, monkeypatch):
         seconds = tables.times(table, "time").seconds
         return pl.DataFrame([table.rows, seconds, *tables.numbers(table, ["value"]).frame])
 
-    monkeypatch.setattr(tables.files, "_PIECE_BYTES", 200)
+    monkeypatch.setattr(tables.text, "_PIECE_BYTES", 200)
     pieces = [frame for _, frame in tables.read_in_pieces(path, convert)]
     assert len(pieces) > 3
     return pl.concat(pieces), convert(tables.read(path))
