@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 from zoneinfo import available_timezones
@@ -22,10 +23,13 @@ from jaxprob.tables import InputError
 
 type EventKind = Literal["failure", "service", "inspection", "upkeep", "alarm", "retirement"]
 type Length = Annotated[float, BeforeValidator(parse_length), Field(gt=0)]
+type Date = Annotated[str, BeforeValidator(str)]
 type Names = Annotated[
     tuple[Annotated[str, BeforeValidator(str)], ...],
     BeforeValidator(lambda names: names if isinstance(names, list | tuple) else [names]),
 ]
+
+_STATUS_LISTS = ("done", "pending", "cancelled")
 
 
 class _Section(pydantic.BaseModel):
@@ -33,11 +37,16 @@ class _Section(pydantic.BaseModel):
 
 
 class Source(_Section):
-    """Where a table is, and what it calls our columns. A time may be a date and a time column."""
+    """Where a table is, and what it calls our columns. A time may be a date and a time column.
+
+    The groups of `name_pattern` take columns, such as the asset, from the name of each file.
+    """
 
     STANDARD: ClassVar[tuple[str, ...]] = ()
 
     file: str | None = None
+    sheet: Names = ()
+    name_pattern: re.Pattern[str] | None = None
     columns: dict[str, Annotated[Names, Field(min_length=1, max_length=2)]] = {}
 
     @property
@@ -51,16 +60,29 @@ class Source(_Section):
 
     @model_validator(mode="after")
     def _check_columns(self) -> Self:
-        if unknown := [name for name in self.columns if name not in self.ours]:
-            raise ValueError(f"columns has {unknown[0]!r}, which is none of {', '.join(self.ours)}")
+        groups = self.name_pattern.groupindex if self.name_pattern else {}
+        for setting, names in (("columns", self.columns), ("name_pattern", groups)):
+            if unknown := [name for name in names if name not in self.ours]:
+                known = ", ".join(self.ours)
+                raise ValueError(f"{setting} has {unknown[0]!r}, which is none of {known}")
+        if self.name_pattern and not groups:
+            raise ValueError("name_pattern needs a group, such as (?P<asset>.+)")
+        for name, theirs in self.columns.items():
+            if len(theirs) > 1 and name not in ("time", "installed", "retired"):
+                raise ValueError(f"columns gives {name} two columns; only a time may have two")
         return self
 
 
 class Assets(Source):
-    """The register. Of its other columns only the `attributes` are used."""
+    """The register. Of its other columns only the `attributes` are used.
+
+    Where no table has them `listed`, the assets are all those in the readings and the log, and the
+    columns come from each asset's first row of readings.
+    """
 
     STANDARD = ("asset", "model", "station", "installed", "retired", "service_cost", "failure_cost")
 
+    listed: bool = True
     attributes: Names = ()
 
     @property
@@ -73,6 +95,8 @@ class Assets(Source):
         names = [tables.fold(name) for name in self.attributes]
         if len(set(names)) < len(names) or {"asset", "retired"} & set(names):
             raise ValueError("list each attribute once, and neither asset nor retired")
+        if not self.listed and (self.file or self.sheet or self.name_pattern):
+            raise ValueError("with listed = false there is no file to name")
         return self
 
 
@@ -114,20 +138,40 @@ class Sensors(Source):
 class Events(Source):
     """A log. With `event`, every row is of that kind; otherwise `codes` maps the event column.
 
-    A `cancelled` order counts for nothing. A `pending` one counts only as a failure: work that has
-    not been done renews nothing.
+    With a `flag` column, only the rows where it is 1 are events. A `cancelled` order counts for
+    nothing. A `pending` one counts only as a failure: work that is not `done` renews nothing.
     """
 
-    STANDARD = ("asset", "time", "event", "status", "component", "code")
+    STANDARD = ("asset", "time", "event", "status", "component", "code", "flag")
 
     event: EventKind | None = None
     codes: dict[EventKind | Literal["ignore"], Names] = {}
+    done: Names = (
+        *("done", "closed", "complete", "completed", "finished", "performed", "resolved"),
+        *("comp", "close", "cnf", "teco", "clsd"),
+    )
     cancelled: Names = ("cancelled", "canceled", "void", "rejected", "deleted", "can")
     pending: Names = (
         *("planned", "scheduled", "open", "new", "created", "requested", "approved", "released"),
-        *("pending", "waiting", "on hold", "in progress", "wappr", "appr", "inprg", "crtd", "rel"),
+        *("pending", "waiting", "on hold", "in progress", "not started", "overdue", "deferred"),
+        *("wappr", "appr", "wsch", "wmatl", "inprg", "crtd", "rel"),
     )
     skip_unlisted: bool = False
+
+    @property
+    def statuses(self) -> dict[str, str]:
+        """Each folded status's meaning. A list that the user gave overrides the usual ones."""
+        lists = sorted(_STATUS_LISTS, key=lambda name: name in self.model_fields_set)
+        return {tables.fold(word): name for name in lists for word in getattr(self, name)}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        given = [getattr(self, name) for name in _STATUS_LISTS if name in self.model_fields_set]
+        for lists in (given, self.codes.values()):
+            words = Counter(word for own in lists for word in set(map(tables.fold, own)))
+            if twice := [word for word, count in words.items() if count > 1]:
+                raise ValueError(f"{twice[0]!r} is listed with two meanings")
+        return self
 
 
 class Costs(_Section):
@@ -184,8 +228,9 @@ class Config(_Section):
     period: Length
     period_given: bool = True
     after_failure: Literal["renewed", "repaired", "retired"] = "renewed"
-    log_start: Annotated[str, BeforeValidator(str)] | None = None
+    log_start: Date | None = None
     max_life: Length | None = None
+    trust_until: Date | None = None
     timezone: str | None = None
     date_order: tables.DateOrder | None = None
     decimal: Literal[".", ","] | None = None
@@ -226,11 +271,12 @@ class Config(_Section):
             raise ValueError(f"timezone {self.timezone!r} is not a name like 'Europe/Berlin'")
         if (self.policy.inspect_above or self.policy.inspect_every) and not self.costs.inspection:
             raise ValueError("a policy that inspects needs an inspection cost under [costs]")
-        if self.log_start is not None:
+        for name, date in (("log_start", self.log_start), ("trust_until", self.trust_until)):
             try:
-                self.clock.read(self.log_start)
+                if date is not None:
+                    self.clock.read(date)
             except InputError as error:
-                raise ValueError(f"log_start: {error}") from None
+                raise ValueError(f"{name}: {error}") from None
         return self
 
 
@@ -251,7 +297,8 @@ def read_config(path: Path) -> Config:
             ".".join(map(str, item["loc"])) + ": " * bool(item["loc"]) + item["msg"]
             for item in error.errors()
         )
-        raise InputError(f"{path}: " + "; ".join(mistakes).replace("Value error, ", "")) from None
+        said = "; ".join(mistakes).replace("Extra inputs are not permitted", "no such setting")
+        raise InputError(f"{path}: {said.replace('Value error, ', '')}") from None
     except ValueError as error:
         raise InputError(f"{path}: {error}") from None
 

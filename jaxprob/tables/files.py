@@ -50,9 +50,7 @@ def read(path: PathLike, *, expect: Collection[str] = ()) -> Table:
     first, *others = read_sheets(path, expect=expect)
     if others:
         rivals = " and ".join(table.source for table in (first, *others))
-        raise InputError(
-            f"{rivals} each have the columns; hide all but one"
-        )
+        raise InputError(f"{rivals} each have the columns; hide all but one")
     return first
 
 

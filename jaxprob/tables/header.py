@@ -50,7 +50,7 @@ def under_header(table: Table) -> Table:
         if table.raw(spare).count():
             extra = table.column(spare).alias("the cell")
             table.reject(extra.is_not_null(), extra, "lies beyond the last named column")
-    return replace(table, frame=table.frame.select(list(named)).rename(named))
+    return replace(table, frame=table.frame.select(list(named)).rename(named), used=set())
 
 
 def _clutter(cells: pl.DataFrame, named: dict[str, str]) -> pl.Series:

@@ -37,6 +37,7 @@ class Table:
         rows: Each row's number, as a spreadsheet would show it.
         evidence: For each column, the spellings that it has shown, such as a decimal comma. The
             pieces of a file share this.
+        used: The columns that have been asked for.
         unread: The workbook's visible sheets that were passed over for lack of the columns.
     """
 
@@ -44,10 +45,11 @@ class Table:
     frame: pl.DataFrame
     rows: pl.Series
     evidence: set[tuple[str, str]] = field(default_factory=set)
+    used: set[str] = field(default_factory=set)
     unread: tuple[str, ...] = ()
 
     @classmethod
-    def numbered(cls, file: Path, cells: pl.DataFrame, first_row: int) -> Self:
+    def numbered(cls, file: Path | str, cells: pl.DataFrame, first_row: int) -> Self:
         """Consecutive rows of a file."""
         rows = pl.int_range(first_row, first_row + cells.height, dtype=pl.UInt32, eager=True)
         return cls(str(file), cells, rows)
@@ -68,7 +70,12 @@ class Table:
             raise MissingColumnError(
                 f"{self.source}: no column {name!r}; its columns are {present}"
             )
+        self.used.add(found)
         return self.frame[found]
+
+    def unused(self) -> list[str]:
+        """The columns that nothing has asked for."""
+        return [column for column in self.frame.columns if column not in self.used]
 
     def column(self, name: str) -> pl.Series:
         """The column called `name`, with text trimmed and blanks as nulls."""

@@ -164,7 +164,7 @@ def test_init_finds_its_way_around_a_utilitys_export(tmp_path, command):
     assert_frame_equal(found.assets[:, :4], clean.assets[:, :4])
     assert_frame_equal(found.events, clean.events)
     assert "1 orders for unlisted assets" in repr(found)
-    assert "1 services and inspections whose status says not yet done" in repr(found)
+    assert "1 orders whose status says not yet done" in repr(found)
 
 
 @pytest.mark.parametrize("order", [("asset", "time"), ("time", "asset"), ("vib",)])

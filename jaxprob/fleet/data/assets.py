@@ -5,8 +5,10 @@ from dataclasses import replace
 import polars as pl
 
 from jaxprob import tables
+from jaxprob.fleet.data.attributes import read_attributes
 from jaxprob.fleet.data.folder import Folder
-from jaxprob.tables import AmbiguousError, InputError, Table
+from jaxprob.fleet.data.unlisted import assets_seen
+from jaxprob.tables import InputError, Table
 
 MAX_ASSETS = 200_000
 _OPTIONAL = ("model", "station", "installed", "retired", "service_cost", "failure_cost")
@@ -16,7 +18,7 @@ def read_assets(folder: Folder) -> tuple[pl.DataFrame, pl.DataFrame]:
     """One row an asset, sorted by name, and the attributes in the same rows."""
     source = folder.config.assets
     assets, parts = None, []
-    for table in folder.read("assets", source, source.ours):
+    for table in folder.read("assets", source) if source.listed else [assets_seen(folder)]:
         names = table.text(source.name("asset"), required=False).fill_null("")
         if (sums := names.str.contains(r"(?i)^(grand |sub)?totals?:?$")).any():
             folder.notes.append(f"Dropped a row of totals from {table.source}.")
@@ -30,8 +32,7 @@ def read_assets(folder: Folder) -> tuple[pl.DataFrame, pl.DataFrame]:
         table.reject(clash.tail(part.height), part["asset"], "is listed again with other details")
     if assets is None or assets.is_empty():
         raise InputError(f"{folder.path}: the assets table has no rows")
-    attributes = pl.DataFrame([_attribute(folder, parts, name) for name in source.attributes])
-    _require_one_value_each(parts, assets["asset"], attributes)
+    attributes = read_attributes(folder, parts, assets["asset"])
     firsts = assets["asset"].arg_unique()
     order = firsts.gather(assets["asset"].gather(firsts).arg_sort())
     assets, attributes = assets[order], pl.DataFrame([cells[order] for cells in attributes])
@@ -39,39 +40,9 @@ def read_assets(folder: Folder) -> tuple[pl.DataFrame, pl.DataFrame]:
         assets[column].drop_nulls().str.to_lowercase().n_unique() for column in ("model", "station")
     )
     folder.notes.append(f"Read {assets.height:,} assets, {models} models and {stations} stations.")
+    if source.listed:
+        folder.note_unused("assets", (name for table in parts for name in table.unused()))
     return assets, attributes
-
-
-def _attribute(folder: Folder, parts: list[Table], name: str) -> pl.Series:
-    """Numbers, if most cells are and the rest are words such as "unknown". Otherwise text."""
-    column = folder.config.assets.name(name)
-    text = pl.concat(table.text(column, required=False) for table in parts).alias(name)
-    if 2 * text.str.contains(r"^\W*\d[\d\W]*([eE][-+]?\d+)?$").sum() > text.count():
-        try:
-            read = [
-                tables.numbers(table, [column], decimal=folder.config.decimal, allow_status=True)
-                for table in parts
-            ]
-        except AmbiguousError:
-            raise
-        except InputError as error:
-            folder.notes.append(f"Suspect: the attribute {name} is read as text, since {error}.")
-        else:
-            if words := sorted({word for part in read for word in part.statuses}):
-                folder.notes.append(f"Read as missing in {name}: {', '.join(words[:8])}.")
-            return pl.concat(part.frame.to_series() for part in read).alias(name)
-    spelling = pl.col(name).first().over(pl.col(name).str.to_lowercase())
-    return text.to_frame().select(spelling).to_series()
-
-
-def _require_one_value_each(parts: list[Table], names: pl.Series, attributes: pl.DataFrame) -> None:
-    for cells in attributes:
-        pairs = pl.DataFrame({"asset": names, "value": cells})
-        clash = pairs.to_struct().is_first_distinct() & ~names.is_first_distinct()
-        start = 0
-        for table in parts:
-            own = slice(start, start := start + len(table.rows))
-            table.reject(clash[own], names[own], f"is listed again with another {cells.name}")
 
 
 def _dates(folder: Folder, table: Table, name: str) -> pl.Series:
@@ -82,7 +53,10 @@ def _dates(folder: Folder, table: Table, name: str) -> pl.Series:
         if name == "retired":
             yes = words & dates.str.contains(r"(?i)^(y|yes|true|x|retired)$")
             table.reject(yes, dates, "must be the date when the asset left the fleet")
-        dates = dates.set(words, None)  # Registers say "unknown", "n/a" or "?".
+        if words.any():  # Registers say "unknown", "n/a" or "?".
+            said = ", ".join(dates.filter(words).unique().sort().head(8))
+            folder.notes.append(f"Read as blank in {dates.name}: {said}.")
+        dates = dates.set(words, None)
     return folder.times(replace(table, frame=table.frame.with_columns(dates)), source, name)
 
 

@@ -1,7 +1,8 @@
-"""What the readers of the three tables share: files, times, asset names and notes."""
+"""What the readers of the three tables share: files, times and notes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from glob import glob
 from pathlib import Path
 
 import polars as pl
@@ -9,10 +10,12 @@ import polars as pl
 from jaxprob import tables
 from jaxprob.fleet.config import Config, Source
 from jaxprob.fleet.processes import Processes
-from jaxprob.tables import InputError, Table
+from jaxprob.tables import InputError, Piece, Table
 
 # A pipe may be far older than any log of it.
 _EARLIEST_INSTALLED, _EARLIEST_YEAR, _LATEST_YEAR = 1700, 1900, 2100
+_OUR_OWN = ("plan.csv", "forecasts.csv", "truth.csv", "SIMULATED.txt")
+_MOST_NAMED = 20
 _TIME_OF_DAY = r"(?i)^(?:1899-12-3\d )?(\d{1,2}:\d\d(?::[\d.]+)?\s*(?:[ap]m)?)$"
 
 
@@ -25,13 +28,27 @@ class Folder:
     notes: list[str] = field(default_factory=list)
     _local: str | None = None
     _zoned: str | None = None
+    _found: set[Path] = field(default_factory=set)
+    _passed_over: dict[Path, set[str]] = field(default_factory=dict)
 
     def files(self, table: str, source: Source) -> list[Path]:
         """The parts of a table, which has the given file name or else its own, in any case."""
-        if source.file:
-            if not (found := tables.parts(self.path / source.file)):
-                raise InputError(f"{self.path / source.file} holds no tables")
-            return found
+        found = self._named(source.file) if source.file else self._usual(table)
+        self._found.update(found)
+        return found
+
+    def _named(self, name: str) -> list[Path]:
+        """A file, a folder of parts, or a pattern such as 2025-*.csv."""
+        paths = [self.path / name]
+        if "*" in name and not paths[0].exists():
+            matches = sorted(glob(name, root_dir=self.path))  # noqa: PTH207 It may be absolute.
+            paths = [self.path / match for match in matches]
+            paths = [path for path in paths if path.is_dir() or tables.is_table(path.name)]
+        if not (found := [file for path in paths for file in tables.parts(path)]):
+            raise InputError(f"{self.path / name} holds no tables")
+        return found
+
+    def _usual(self, table: str) -> list[Path]:
         names = {table + suffix for suffix in ("", *tables.SUFFIXES)}
         found = [path for path in sorted(self.path.iterdir()) if path.name.lower() in names]
         if len(found) > 1:
@@ -44,16 +61,40 @@ class Folder:
     def required_files(self, table: str, source: Source) -> list[Path]:
         """`files`, of which there must be some."""
         if not (files := self.files(table, source)):
+            other = ", and if there is none, listed = false" * (table == "assets")
             raise InputError(
                 f"{self.path} has no {table} table (.csv, .csv.gz, .parquet or .xlsx); if it has "
-                f'another name, set file = "NAME" under [{table}] in fleet.toml'
+                f'another name, set file = "NAME" under [{table}] in fleet.toml{other}'
             )
         return files
 
-    def read(self, table: str, source: Source, expect: Iterable[str]) -> Iterator[Table]:
-        """Each part of a table in turn."""
-        names = [source.name(column) for column in expect]
-        return (tables.read(file, expect=names) for file in self.required_files(table, source))
+    def read(self, table: str, source: Source) -> Iterator[Table]:
+        """Each file or sheet of a table in turn."""
+        for file in self.required_files(table, source):
+            expect, constants = _expected(source), self._constants(file, source)
+            for sheet in tables.read_sheets(
+                file, expect=expect, sheets=source.sheet, constants=constants
+            ):
+                self._note_sheets(file, sheet)
+                yield sheet
+
+    def read_in_pieces[T](
+        self,
+        file: Path,
+        source: Source,
+        convert: Callable[[Table], T],
+        skip: Callable[[Piece], T | None] = lambda _: None,
+    ) -> list[tuple[str | None, T]]:
+        """`tables.read_in_pieces`, for one file of a table that may be large."""
+
+        def noted(table: Table) -> T:
+            self._note_sheets(file, table)
+            return convert(table)
+
+        expect, constants = _expected(source), self._constants(file, source)
+        return tables.read_in_pieces(
+            file, noted, expect=expect, sheets=source.sheet, constants=constants, skip=skip
+        )
 
     def times(self, table: Table, source: Source, column: str = "time") -> pl.Series:
         """A column of times as floats, null where blank."""
@@ -92,67 +133,42 @@ class Folder:
                 'say whose clock those are on, as in timezone = "Europe/Berlin"'
             )
 
-    def visits(self, source: str, times: pl.Series, rows: pl.Series) -> pl.DataFrame:
-        """For each period among `times`: their `count`, and the place and `time` of the first."""
-        periods = (times / self.config.period).floor().cast(pl.Int64, strict=False)
-        frame = pl.DataFrame({"period": periods, "time": times, "row": rows})
-        firsts = frame.group_by("period").agg(pl.col("time", "row").first(), count=pl.len())
-        return firsts.sort("row").with_columns(source=pl.lit(source))
+    def note_unused(self, table: str, columns: Iterable[str]) -> None:
+        """Name the columns of a table that nothing read."""
+        if names := list(dict.fromkeys(columns)):
+            self.notes.append(f"Not used in the {table} table: {', '.join(names)}.")
 
-    def check_span(self, visits: pl.DataFrame) -> None:
-        """Refuse a few times that lie far from all the rest."""
-        if visits.is_empty():
-            return
-        total, ordered = int(visits["count"].sum()), visits.sort("time")
-        few, periods = min(total // 20, 3 + total // 10_000), ordered["time"] // self.config.period
-        reached = ordered["count"].cum_sum()
-        low, high = (
-            periods[reached.search_sorted(rank, "left")] for rank in (few + 1, total - few)
-        )
-        reach = max(120, (high - low) / 2)
-        stray = ordered.filter(~periods.is_between(low - reach, high + reach))
-        if stray.height:
-            source, row, time = stray.select("source", "row", "time").row(0)
-            raise InputError(
-                f"{source}, row {row}: time {self.config.clock.say(time)} lies far from all the "
-                "others; is it mistyped?"
-            )
+    def note_unread(self) -> None:
+        """Name the files and sheets that look like tables, and that no setting points to."""
+        visited = {path for file in self._found for path in (file, *file.parents)}
+        others = [path for path in sorted(self.path.iterdir()) if path not in visited]
+        names = [path.name for path in others if tables.is_table(path.name)]
+        names += [f"sheet {sheet!r} of {file.name}" for file, sheet in self._unread_sheets()]
+        if names := [name for name in names if name not in _OUR_OWN]:
+            more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+            self.notes.append(f"Not read: {', '.join(names[:_MOST_NAMED])}{more}.")
 
+    def _unread_sheets(self) -> Iterator[tuple[Path, str]]:
+        for file, sheets in self._passed_over.items():
+            yield from ((file, sheet) for sheet in sorted(sheets))
 
-class Roster:
-    """Finds each asset's row in the assets table from its name."""
+    def _note_sheets(self, file: Path, table: Table) -> None:
+        """A sheet is unread only if it was passed over for every table in its workbook."""
+        unread = set(table.unread)
+        self._passed_over[file] = self._passed_over.get(file, unread) & unread
 
-    def __init__(self, names: pl.Series) -> None:
-        self.names, self._enum = names, pl.Enum(names)
-        self._exact = {name: row for row, name in enumerate(names)}
-        self._loose: dict[str, int | None] = {}
-        for name, row in self._exact.items():
-            self._loose[_loose(name)] = None if _loose(name) in self._loose else row
-
-    def exact_rows(self, cells: pl.Series) -> pl.Series:
-        """Null where a name is not spelled just as it is in the assets table."""
-        rows = cells.cast(pl.String).cast(self._enum, strict=False).to_physical()
-        return rows.cast(pl.UInt32).alias("asset")
-
-    def find(self, names: pl.Series) -> pl.Series:
-        """Case and leading zeros count only where they tell two assets apart."""
-        distinct = names.unique()
-        found = [self._exact.get(name, self._loose.get(_loose(name))) for name in distinct]
-        return tables.recode(names, distinct, pl.Series("asset", found, pl.UInt32))
-
-    def rows(self, table: Table, cells: pl.Series, skip_unlisted: bool) -> pl.Series:
-        """`find` a column's assets. One that is not listed is refused, or else null."""
-        if not (rows := self.exact_rows(cells)).has_nulls():
-            return rows
-        rows = self.find(names := replace(table, frame=cells.to_frame()).text(cells.name))
-        if not skip_unlisted:
-            advice = "correct it, add it there, or set skip_unlisted = true for this table"
-            table.reject(rows.is_null(), names, f"is not in the assets table; {advice}")
-        return rows
+    def _constants(self, file: Path, source: Source) -> dict[str, str | None]:
+        """The columns that a file's name and folders stand for."""
+        constants = tables.partition(file, self.path)
+        if pattern := source.name_pattern:
+            if not (match := pattern.fullmatch(tables.stem(file))):
+                raise InputError(f"{file}: its name does not match name_pattern {pattern.pattern}")
+            constants |= {source.name(ours): text for ours, text in match.groupdict().items()}
+        return constants
 
 
-def _loose(name: str) -> str:
-    return name.casefold().lstrip("0")
+def _expected(source: Source) -> list[str]:
+    return [*(name for ours in source.ours for name in source.columns.get(ours, [ours])), "date"]
 
 
 def _joined(table: Table, names: tuple[str, ...]) -> tuple[Table, str]:

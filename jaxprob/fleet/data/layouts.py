@@ -8,7 +8,8 @@ import polars as pl
 
 from jaxprob import tables
 from jaxprob.fleet.config import Sensors
-from jaxprob.fleet.data.folder import Folder, Roster
+from jaxprob.fleet.data.folder import Folder
+from jaxprob.fleet.data.roster import Roster
 from jaxprob.tables import AmbiguousError, Table
 
 # No sensor can have this name.
@@ -22,12 +23,14 @@ class RowReader:
     Attributes:
         own: The assets to keep.
         missing: The cells that were passed over, counted by cause.
+        other_tags: Those that name none of our sensors.
     """
 
     folder: Folder
     roster: Roster
     own: range
     missing: Counter[str] = field(default_factory=Counter)
+    other_tags: list[str] = field(default_factory=list)
 
     @property
     def source(self) -> Sensors:
@@ -37,12 +40,10 @@ class RowReader:
     def read(self, table: Table) -> pl.DataFrame:
         """Find the layout, and read it."""
         name = self.source.name
-        if (tag := table.find(name("tag")) or table.find("sensor")) and table.find(name("value")):
+        if tag := _tag_column(table, self.source):
             return self._row_for_each_tag(table, tag)
-        if not table.find(name("asset")):
-            tags = {c: split for c in table.frame.columns if (split := self._split(c))}
-            if tags:
-                return self._column_for_each_tag(table, tags)
+        if tags := _tags_in_header(table, self.source):
+            return self._column_for_each_tag(table, tags)
         table, keys = self._keyed(table, table.raw(name("asset")))
         cells = self._values(table, [name(sensor) for sensor in self.source.names])
         return keys.with_columns(cells[name(s)].alias(s) for s in self.source.names)
@@ -50,10 +51,12 @@ class RowReader:
     def _row_for_each_tag(self, table: Table, tag: str) -> pl.DataFrame:
         asset, tags = table.find(self.source.name("asset")), table.text(tag)
         splits = {}
-        for text in tags.unique():
-            bare = asset and self._sensor(text)
-            if split := (text, bare) if bare else self._split(text):
+        for text in tags.unique().sort():
+            bare = asset and _sensor(self.source, text)
+            if split := (text, bare) if bare else _split(self.source, text):
                 splits[text] = split
+            else:
+                self.other_tags.append(text)
         known = pl.Series(list(splits), dtype=pl.String)
         owners, sensors = (
             pl.Series([s[i] for s in splits.values()], dtype=pl.String) for i in (0, 1)
@@ -68,6 +71,7 @@ class RowReader:
         return keys.with_columns(value.set(sensor != s, None).alias(s) for s in sensor.unique())
 
     def _column_for_each_tag(self, table: Table, tags: dict[str, tuple[str, str]]) -> pl.DataFrame:
+        table.used.update(tags)  # Other processes read the rest.
         header = replace(table, rows=pl.Series([1] * len(tags)))
         owners = self._assets(header, pl.Series("the asset", [a for a, _ in tags.values()]))
         own = {tag: owner for tag, owner in zip(tags, owners, strict=True) if owner in self.own}
@@ -117,15 +121,39 @@ class RowReader:
         self.missing.update(read.statuses)
         return read.frame
 
-    def _sensor(self, name: str) -> str | None:
-        """Our name for the table's, if it is one of our sensors."""
-        theirs = {tables.fold(self.source.name(ours)): ours for ours in self.source.names}
-        return theirs.get(tables.fold(name))
 
-    def _split(self, tag: str) -> tuple[str, str] | None:
-        """The asset and our sensor in a tag such as P001.vibration, if it is one of ours."""
-        endings = "|".join(re.escape(self.source.name(name)) for name in self.source.names)
-        pattern = self.source.tag_pattern or rf"(?i)(?P<asset>.+?)[._/:| -]+(?P<sensor>{endings})"
-        if (match := re.fullmatch(pattern, tag)) and (sensor := self._sensor(match["sensor"])):
-            return match["asset"], sensor
-        return None
+def assets_named(table: Table, source: Sensors) -> pl.Series:
+    """The asset of each row or, where tags name them, each asset once."""
+    if table.find(source.name("asset")):
+        return table.text(source.name("asset"))
+    tag = _tag_column(table, source)
+    tags = table.text(tag).unique(maintain_order=True) if tag else table.frame.columns
+    if not (splits := [split for text in tags if (split := _split(source, text))]) and not tag:
+        table.raw(source.name("asset"))  # Raises, listing the columns.
+    return pl.Series("asset", [asset for asset, _ in splits], pl.String)
+
+
+def _tag_column(table: Table, source: Sensors) -> str | None:
+    tag = table.find(source.name("tag")) or table.find("sensor")
+    return tag if table.find(source.name("value")) else None
+
+
+def _tags_in_header(table: Table, source: Sensors) -> dict[str, tuple[str, str]]:
+    if table.find(source.name("asset")):
+        return {}
+    return {column: split for column in table.frame.columns if (split := _split(source, column))}
+
+
+def _sensor(source: Sensors, name: str) -> str | None:
+    """Our name for the table's, if it is one of our sensors."""
+    theirs = {tables.fold(source.name(ours)): ours for ours in source.names}
+    return theirs.get(tables.fold(name))
+
+
+def _split(source: Sensors, tag: str) -> tuple[str, str] | None:
+    """The asset and our sensor in a tag such as P001.vibration, if it is one of ours."""
+    endings = "|".join(re.escape(source.name(name)) for name in source.names)
+    pattern = source.tag_pattern or rf"(?i)(?P<asset>.+?)[._/:| -]+(?P<sensor>{endings})"
+    if (match := re.fullmatch(pattern, tag)) and (sensor := _sensor(source, match["sensor"])):
+        return match["asset"], sensor
+    return None

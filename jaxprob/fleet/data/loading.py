@@ -5,11 +5,13 @@ from pathlib import Path
 
 from jaxprob._files import PathLike
 from jaxprob.fleet.config import read_config
+from jaxprob.fleet.data import strays
 from jaxprob.fleet.data.assets import read_assets
 from jaxprob.fleet.data.events import costs_by_component, read_events, retire
 from jaxprob.fleet.data.fleet_data import FleetData
-from jaxprob.fleet.data.folder import Folder, Roster
+from jaxprob.fleet.data.folder import Folder
 from jaxprob.fleet.data.parts import Known, Parts
+from jaxprob.fleet.data.roster import Roster
 from jaxprob.fleet.data.sensors import read_sensors
 from jaxprob.fleet.data.size import within_limits
 from jaxprob.fleet.processes import Processes
@@ -58,6 +60,9 @@ def _read(source: Folder, processes: Processes, known: Known | None) -> tuple[Fl
     events = read_events(source, roster, sensors)
     _require_same(processes, source.path, events.write_csv())
     source.check_zones(processes)
+    if not source.config.sensors.names:
+        strays.check_installed(source.config, assets, events)
+    source.note_unread()
     assets, events = retire(assets, events)
     config = source.config.model_copy(update={"components": costs_by_component(source, events)})
     data = FleetData(config, assets, sensors, events, tuple(source.notes), attributes)

@@ -10,9 +10,11 @@ import polars as pl
 
 from jaxprob import tables
 from jaxprob.fleet.config import Sensors
-from jaxprob.fleet.data.folder import Folder, Roster
+from jaxprob.fleet.data.folder import Folder
 from jaxprob.fleet.data.layouts import ROW, RowReader
 from jaxprob.fleet.data.readings import Shelf, Stored
+from jaxprob.fleet.data.roster import Roster
+from jaxprob.fleet.data.strays import visits_of
 from jaxprob.tables import Piece, Table
 
 BUCKETS = 64
@@ -35,8 +37,9 @@ class Part(NamedTuple):
     Attributes:
         digest: Of its rows that were known. They are not kept.
         rows: The rest as they were read, in buckets of assets, each with its length.
-        visits: For `Folder.check_span`.
+        visits: For `strays`.
         missing: The cells that were passed over, counted by cause.
+        unused: The columns and tags that were not read.
     """
 
     digest: int = 0
@@ -44,6 +47,7 @@ class Part(NamedTuple):
     last: float = -math.inf
     visits: pl.DataFrame | None = None
     missing: Mapping[str, int] = {}
+    unused: tuple[str, ...] = ()
 
 
 type Parts = dict[str, list[tuple[str | None, Part]]]
@@ -76,14 +80,13 @@ class PartReader:
         """Every file's parts."""
         source = self.folder.config.sensors
         parts: Parts = {}
-        expect = [source.name(name) for name in ("asset", "time", "tag", "value", *source.names)]
         for file in files:
             status = file.stat()
             stamp = f"{file.resolve()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
             parts[stamp] = (
                 [(None, settled)]
                 if (settled := self._settled(stamp))
-                else tables.read_in_pieces(file, self._convert, expect=expect, skip=self._skip)
+                else self.folder.read_in_pieces(file, source, self._convert, self._skip)
             )
         return parts
 
@@ -108,7 +111,7 @@ class PartReader:
         if self.known:
             earlier = digest(rows.drop(ROW), self.known.time)
             rows = rows.filter(pl.col("time") >= self.known.time)
-        visits = self.folder.visits(table.source, rows["time"], rows[ROW])
+        visits = visits_of(self.folder.config, table.source, rows["time"], rows[ROW])
         bucket = (rows["asset"].cast(pl.Int64) - self.own.start) * BUCKETS // max(len(self.own), 1)
         keyed = rows.with_columns(bucket.alias(ROW))
         buckets = keyed.partition_by(ROW, as_dict=True, include_key=False)
@@ -118,4 +121,5 @@ class PartReader:
             last=float(rows["time"].to_numpy().max(initial=-math.inf)),
             visits=visits,
             missing=reader.missing,
+            unused=(*table.unused(), *reader.other_tags),
         )

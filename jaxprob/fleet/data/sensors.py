@@ -7,9 +7,13 @@ from pathlib import Path
 
 import polars as pl
 
-from jaxprob.fleet.data.folder import Folder, Roster
+from jaxprob import tables
+from jaxprob.fleet.config import Config
+from jaxprob.fleet.data import strays
+from jaxprob.fleet.data.folder import Folder
 from jaxprob.fleet.data.parts import BUCKETS, Known, Part, PartReader, Parts, no_rows
 from jaxprob.fleet.data.readings import Block, Readings, Shelf, Stored
+from jaxprob.fleet.data.roster import Roster
 from jaxprob.fleet.processes import Processes
 from jaxprob.tables import InputError
 
@@ -32,8 +36,9 @@ def read_sensors(
     parts = reader.read(files)
     found = [part for pieces in parts.values() for _, part in pieces]
     seen = [part.visits for part in found if part.visits is not None]
-    visits = processes.stack(pl.concat([folder.visits("", empty["time"], empty["asset"]), *seen]))
-    folder.check_span(visits)
+    none = strays.visits_of(folder.config, "", empty["time"], empty["asset"])
+    visits = processes.stack(pl.concat([none, *seen]))
+    strays.check_readings(folder.config, visits)
     blocks, extremes = zip(*_sorted_blocks(found, empty, reader.shelf), strict=True)
     readings, rows_read = Readings(blocks, processes), int(visits["count"].sum())
     if known:
@@ -51,7 +56,19 @@ def read_sensors(
         )
     else:
         folder.notes.append("Read no readings: risk will come from age and history alone.")
+    unused = processes.gather(list(dict.fromkeys(name for part in found for name in part.unused)))
+    lent = _used_by_other_tables(folder.config)
+    names = (name for own in unused for name in own if tables.fold(name) not in lent)
+    folder.note_unused("sensors", names)
     return readings, parts
+
+
+def _used_by_other_tables(config: Config) -> set[str]:
+    """The readings' files may also hold a failure flag, and stand in for the register."""
+    names = [log.name("flag") for log in config.events if "flag" in log.columns]
+    if not config.assets.listed:
+        names += map(config.assets.name, config.assets.ours)
+    return set(map(tables.fold, names))
 
 
 def _sorted_blocks(

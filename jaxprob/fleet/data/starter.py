@@ -8,8 +8,8 @@ import polars as pl
 
 from jaxprob import tables
 from jaxprob._files import PathLike
-from jaxprob.fleet.data.events import KINDS
-from jaxprob.fleet.data.folder import Roster
+from jaxprob.fleet.data.logs import KINDS
+from jaxprob.fleet.data.roster import Roster
 from jaxprob.fleet.data.survey import Guess, is_numeric, plain, survey
 from jaxprob.tables import InputError
 
