@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option, echo
 
+from jaxprob._outputs import require_replaceable, write_outputs
+
 _MODEL_HELP = "column, or the start of one for each class. Repeat it for several models in a file."
 
 
@@ -34,13 +36,12 @@ def evaluate(
     """
     if out.suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"--out must name an .html file; got {out}")
+    require_replaceable({out: "evaluation"})
 
-    from jaxprob._files import atomic_write
     from jaxprob.evaluation import Columns, compare, read_predictions
     from jaxprob.report.evaluation import evaluation_page
 
     columns = Columns(label, prob or (), logit or (), positive, weight, id_column, decimal)
     comparison = compare(read_predictions(files, columns), level=level, num_bins=bins, seed=seed)
-    with atomic_write(out) as file:
-        file.write(evaluation_page(comparison).encode())
+    write_outputs({out: ("evaluation", evaluation_page(comparison).encode())})
     echo(f"{comparison}\n\nWrote {out}")

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 import jaxprob
 from jaxprob._files import write_together
+from jaxprob._outputs import Kind, require_replaceable, write_outputs
 
 if TYPE_CHECKING:
     from jaxprob.fleet import FleetData, Processes, Review
@@ -32,6 +33,7 @@ Index = Annotated[int, Option(metavar="I", help="Which this one is. Only process
 
 def demo(out: OutFolder = Path("demo"), seed: Seed = 0) -> None:
     """Simulate 200 pumps at 40 stations, then plan their week and write the report."""
+    require_replaceable(_review_files(out) | {out / "model.npz": "model"})
     simulate(out / "fleet", seed)
     run(out / "fleet", out, None, seed)
 
@@ -85,10 +87,10 @@ def run(
     process: Index = 0,
 ) -> None:
     """Fit, check, backtest and plan: writes plan.csv, report.html and model.npz."""
+    require_replaceable(_review_files(out) | {out / "model.npz": "model"})
     with _shared(folder, config, coordinator, processes, process) as data:
         review = jaxprob.fleet.run(data, seed=seed)
-    _publish(review, out)
-    review.model.save(out)
+    _publish(review, out, with_model=True)
 
 
 @app.command()
@@ -103,10 +105,12 @@ def fit(
     process: Index = 0,
 ) -> None:
     """Learn a model and save it. A fit that does not converge is an error."""
+    out = out / "model.npz" if out.is_dir() else out
+    require_replaceable({out: "model"})
     with _shared(folder, config, coordinator, processes, process) as data:
         model = jaxprob.fleet.fit(data, until, seed)
         model.require_usable(data.config)
-    model.save(out)
+    write_outputs({out: ("model", jaxprob.storage.dumps(model))})
     typer.echo(f"{model}\nWrote {out}")
 
 
@@ -119,8 +123,9 @@ def plan(
     config: Config = None,
 ) -> None:
     """Decide what to service, with a saved model."""
+    require_replaceable({out: "plan"})
     planned = jaxprob.fleet.plan(jaxprob.fleet.load_model(model), _load(folder, config), as_of)
-    write_together({out: jaxprob.tables.csv_bytes(planned)})
+    write_outputs({out: ("plan", jaxprob.tables.csv_bytes(planned))})
     typer.echo(
         f"Service {(planned['action'] == 'service').sum()} of {planned.height:,}. Wrote {out}"
     )
@@ -140,20 +145,47 @@ def backtest(
     process: Index = 0,
 ) -> None:
     """Forecast each step of the past from earlier rows only: writes forecasts.csv."""
+    file = out / "forecasts.csv"
+    require_replaceable({file: "forecasts"})
     with _shared(folder, config, coordinator, processes, process) as data:
         fixed = jaxprob.fleet.load_model(model) if model else None
         result = jaxprob.fleet.backtest(data, start, step=step, model=fixed, seed=seed)
-    write_together({out / "forecasts.csv": jaxprob.tables.csv_bytes(result.forecasts)})
-    typer.echo(f"{result}\nWrote {out / 'forecasts.csv'}")
+    write_outputs({file: ("forecasts", jaxprob.tables.csv_bytes(result.forecasts))})
+    typer.echo(f"{result}\nWrote {file}")
 
 
 @app.command()
 def update(
-    folder: Folder, out: OutFolder, as_of: AsOf = None, config: Config = None, seed: Seed = 0
+    folder: Folder,
+    out: OutFolder,
+    as_of: AsOf = None,
+    config: Config = None,
+    seed: Seed = 0,
+    accept_changes: Annotated[
+        bool,
+        Option("--accept-changes", help="The assets or history differ from the log's on purpose."),
+    ] = False,
 ) -> None:
     """The weekly run: refit if due, then write plan.csv, report.html and log.sqlite."""
+    require_replaceable(_review_files(out))
     log = out / "log.sqlite"
-    _publish(jaxprob.fleet.update(folder, log, as_of=as_of, config=config, seed=seed), out)
+    review = jaxprob.fleet.update(
+        folder, log, as_of=as_of, config=config, seed=seed, accept_changes=accept_changes
+    )
+    _warn(review.data)
+    _publish(review, out)
+
+
+@app.command()
+def undo(
+    log: Annotated[Path, Argument(help="The log.sqlite from `fleet update`, or its folder.")],
+) -> None:
+    """Take back the last weekly plan, and any model that was fitted for it."""
+    as_of = jaxprob.fleet.undo(log / "log.sqlite" if log.is_dir() else log)
+    typer.echo(
+        f"Took back the plan for {as_of}. plan.csv and report.html still show it, until the next "
+        "`jaxprob fleet update`."
+    )
 
 
 @app.command()
@@ -198,15 +230,28 @@ def _shared(
 
 def _load(folder: Path, config: Path | None, processes: "Processes | None" = None) -> "FleetData":
     data: FleetData = jaxprob.fleet.load(folder, config=config, processes=processes)
-    for note in data.notes:
-        if note.startswith("Suspect") and not data.sensors.processes.index:
-            typer.echo(note, err=True)
+    _warn(data)
     return data
 
 
-def _publish(review: "Review", out: Path) -> None:
+def _warn(data: "FleetData") -> None:
+    for note in data.notes:
+        if note.startswith("Suspect") and not data.sensors.processes.index:
+            typer.echo(note, err=True)
+
+
+def _review_files(out: Path) -> dict[Path, Kind]:
+    return {out / "plan.csv": "plan", out / "report.html": "report"}
+
+
+def _publish(review: "Review", out: Path, *, with_model: bool = False) -> None:
     from jaxprob.report.fleet import fleet_page
 
-    page, table = fleet_page(review).encode(), jaxprob.tables.csv_bytes(review.plan)
-    write_together({out / "plan.csv": table, out / "report.html": page})
+    files: dict[Path, tuple[Kind, bytes]] = {
+        out / "plan.csv": ("plan", jaxprob.tables.csv_bytes(review.plan)),
+        out / "report.html": ("report", fleet_page(review).encode()),
+    }
+    if with_model:
+        files[out / "model.npz"] = "model", jaxprob.storage.dumps(review.model)
+    write_outputs(files)
     typer.echo(f"{review}\nWrote {out / 'plan.csv'} and {out / 'report.html'}")

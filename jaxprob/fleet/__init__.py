@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from jaxprob.fleet.data.starter import starting_config
     from jaxprob.fleet.health_fit import compare_levels
     from jaxprob.fleet.model import FleetModel, UntrustedFitError, fit, load_model
-    from jaxprob.fleet.operation import Effects, effects, update
+    from jaxprob.fleet.operation import Effects, effects, undo, update
     from jaxprob.fleet.pipeline import run
     from jaxprob.fleet.planning import plan
     from jaxprob.fleet.processes import Processes, connect
@@ -47,6 +47,7 @@ __getattr__ = lazy(
     simulate="simulation",
     starting_config="data.starter",
     tune="tuning",
+    undo="operation",
     update="operation",
 )
 
@@ -73,6 +74,7 @@ __all__ = [
     "simulate",
     "starting_config",
     "tune",
+    "undo",
     "update",
 ]
 

@@ -199,7 +199,7 @@ logbook.Logbook.save_checkpoint = save_and_die
 fleet.update({str(folder)!r}, {str(log)!r})
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
-    assert (folder / "log.sqlite-journal").exists()
+    assert (folder / "log.sqlite-wal").exists()
     assert everything(log) == before
     fleet.update(folder, log)
     assert query(log, "SELECT count(*) FROM decisions") == [(2 * 16,)]

@@ -29,6 +29,7 @@ def update(
     as_of: Time | None = None,
     config: PathLike | None = None,
     seed: int = 0,
+    accept_changes: bool = False,
 ) -> Review:
     """Take in the fleet's new rows, refit if that is due, plan, and log it all.
 
@@ -38,9 +39,10 @@ def update(
         as_of: By default, the end of the last whole period of readings.
         config: A fleet.toml kept somewhere other than `folder`.
         seed: For fits, and for the draws that `crew.explore` asks for.
+        accept_changes: Go on although the assets or their history are not those that the log knew.
     """
     with open_log(log) as book:
-        start, data, parts, now = _read(book, folder, config, as_of)
+        start, data, parts, now = _read(book, folder, config, as_of, accept_changes)
         if _refit_is_due(book, data, now):
             _refit(book, data, now, seed)
         version, model = book.working_model()
@@ -58,7 +60,7 @@ def update(
 
 
 def _read(
-    book: Logbook, folder: PathLike, config: PathLike | None, as_of: Time | None
+    book: Logbook, folder: PathLike, config: PathLike | None, as_of: Time | None, accept: bool
 ) -> tuple[Checkpoint | None, FleetData, Parts, float]:
     """The checkpoint and the rows since, if they will do, or else all the rows; and the time."""
     if start := book.checkpoint():
@@ -70,6 +72,7 @@ def _read(
                 if not _refit_is_due(book, data, now) and start.holds(data, parts, version, now):
                     return start, start.restore(data), parts, now
     data, parts = load_parts(folder, config, Processes())
+    book.admit(data, accept_changes=accept)
     return None, data, parts, _moment(book, data, as_of)
 
 
@@ -88,7 +91,8 @@ def _moment(book: Logbook, data: FleetData, as_of: Time | None) -> float:
     last = book.value("SELECT max(time) FROM plans")
     if last is not None and now < last:
         raise InputError(
-            f"the log already has a plan for {clock.say(last)}, which is after {clock.say(now)}"
+            f"the log already has a plan for {clock.say(last)}, which is after {clock.say(now)}; "
+            "if that plan was a mistake, `jaxprob fleet undo` takes it back"
         )
     return now
 

@@ -16,7 +16,8 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from jaxprob import tables
-from jaxprob._files import PathLike, write_together
+from jaxprob._files import PathLike
+from jaxprob._outputs import LEDGER, write_outputs
 from jaxprob.fleet.data import FleetData, Readings
 from jaxprob.fleet.simulation import plant as physics
 from jaxprob.fleet.simulation.components import Component, components_of
@@ -121,10 +122,15 @@ class History:
         """Write a folder that `fleet.load` reads, with the truth beside it.
 
         Raises:
-            FileExistsError: If the folder holds other files, which might be a real fleet's.
+            FileExistsError: If the folder holds other files, which might be a real fleet's, or
+                simulated ones that have been changed.
         """
         path = Path(folder)
-        if path.is_dir() and any(path.iterdir()) and not (path / "SIMULATED.txt").exists():
+        if (
+            path.is_dir()
+            and any(file.name != LEDGER for file in path.iterdir())
+            and not (path / "SIMULATED.txt").exists()
+        ):
             raise FileExistsError(f"{path} is not empty; simulate into a new folder")
         self.sensors.write_parquet(readings := io.BytesIO(), compression="lz4")
         files = {
@@ -135,7 +141,7 @@ class History:
             "events.csv": tables.csv_bytes(self.events),
             "truth.csv": tables.csv_bytes(self.truth),
         }
-        write_together({path / name: content for name, content in files.items()})
+        write_outputs({path / name: ("simulation", content) for name, content in files.items()})
 
     def __repr__(self) -> str:
         counts = dict(self.events["event"].value_counts().rows())
