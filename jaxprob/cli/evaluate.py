@@ -18,6 +18,9 @@ def evaluate(
     label: Annotated[str | None, Option(help="The column of outcomes.")] = None,
     prob: Annotated[list[str] | None, Option(help=f"A probability {_MODEL_HELP}")] = None,
     logit: Annotated[list[str] | None, Option(help=f"A logit {_MODEL_HELP}")] = None,
+    confidence: Annotated[
+        str | None, Option(help="The column of the predicted label's probability.")
+    ] = None,
     positive: Annotated[
         str | None, Option(help="The label that a single column forecasts.")
     ] = None,
@@ -41,7 +44,9 @@ def evaluate(
     from jaxprob.evaluation import Columns, compare, read_predictions
     from jaxprob.report.evaluation import evaluation_page
 
-    columns = Columns(label, prob or (), logit or (), positive, weight, id_column, decimal)
+    columns = Columns(
+        label, prob or (), logit or (), positive, weight, id_column, decimal, confidence
+    )
     comparison = compare(read_predictions(files, columns), level=level, num_bins=bins, seed=seed)
     write_outputs({out: ("evaluation", evaluation_page(comparison).encode())})
     echo(f"{comparison}\n\nWrote {out}")

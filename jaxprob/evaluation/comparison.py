@@ -80,6 +80,7 @@ class Comparison:
         weighted: Whether rows have weights.
         rare: Whether the event is rare, and bins are spaced by ratio.
         level: Of each interval. Those of `differences` hold together over all pairs of models.
+        origin: Sentences on which columns were read, and how the rows were paired.
     """
 
     models: list[Assessment]
@@ -90,6 +91,7 @@ class Comparison:
     weighted: bool
     rare: bool
     level: float
+    origin: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return summary(self)
@@ -132,8 +134,9 @@ def compare(
     }
     classes = first.probs.shape[1] if first.probs.ndim == 2 else None
     weighted = first.weights is not None
+    origin = tuple(dict.fromkeys(sentence for model in models for sentence in model.origin))
     return Comparison(
-        assessed, differences, criterion, len(first.labels), classes, weighted, rare, level
+        assessed, differences, criterion, len(first.labels), classes, weighted, rare, level, origin
     )
 
 

@@ -21,6 +21,7 @@ class Table(NamedTuple):
 def summary(comparison: "Comparison") -> str:
     """Everything below, as plain text."""
     blocks = [f"{scope(comparison)}\n{verdict(comparison)}"]
+    blocks += ["\n".join(comparison.origin)] if comparison.origin else []
     for title, header, rows in tables(comparison).values():
         widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
         lines = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in [header, *rows])

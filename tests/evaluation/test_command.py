@@ -27,6 +27,7 @@ def test_two_files_are_compared_in_text_and_on_a_page(tmp_path):
     printed = CliRunner().invoke(app, ["evaluate", *map(str, files), "--out", str(out)]).output
 
     assert "honest has the best log loss, by more than chance." in printed
+    assert "honest: outcomes from label, probabilities from prob." in printed
     gaps = losses(2 * ODDS) - losses(ODDS)
     found = re.search(r"minus honest\n.*\n<b>sharp +(\S+) \[(\S+), (\S+)\]", printed).groups()
     expected = gaps.mean(), *stats.ttest_1samp(gaps, 0).confidence_interval()

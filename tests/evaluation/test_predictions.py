@@ -102,3 +102,50 @@ def test_bad_archives_are_named(tmp_path, arrays, message):
     np.savez(tmp_path / "bad.npz", **arrays)
     with pytest.raises(InputError, match=message):
         read_predictions([tmp_path / "bad.npz"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "remedy"),
+    [
+        ("true_label,label,prob|1,1,0.9|1,0,0.2", "label and true_label", {"label": "true_label"}),
+        ("label,prob,logit|1,0.9,-3|1,0.2,3", "prob and logit", {"probs": ["prob"]}),
+        ("label,prob,prob_raw|1,0.9,0.5|1,0.2,0.5", "prob_raw and prob", {"probs": ["prob"]}),
+        ("y_true,y_pred,prob|1,0.4,0.9|1,0.6,0.2", "prob and y_pred", {"probs": ["prob"]}),
+        ("y_true,y_pred,p|0,0,0.9|1,1,0.7|1,0,0.6", "--confidence p", {"confidence": "p"}),
+        ("label,correct,p|0,1,0.9|1,1,0.7|1,0,0.6", "--confidence p", {"confidence": "p"}),
+    ],
+)
+def test_rival_columns_are_named_and_never_picked_among(read, text, message, remedy):
+    with pytest.raises(InputError, match=message):
+        read(text)
+    (model,) = read(text, **remedy)
+    assert (model.probs[0], model.labels[:2].tolist()) == (0.9, [1, 1])
+    assert model.top_only == ("confidence" in remedy)
+
+
+@pytest.mark.parametrize(
+    ("text", "used"),
+    [
+        ("label,logit,p_value|1,2.1972246,0.01|0,-1.0986123,0.7", "label, logits from logit"),
+        ("label,y,prob,logit|1,1,0.9,2.197|0,0,0.25,-1.099", "label, probabilities from prob"),
+        ("y,pred,p,confidence|1,1,0.9,0.9|0,0,0.25,0.75", "y, probabilities from p"),
+        ("y_true,y_pred,p|1,1,0.9|0,1,0.25", "y_true, probabilities from p"),
+    ],
+)
+def test_columns_that_agree_are_no_rivals_and_those_used_are_said(read, text, used):
+    (model,) = read(text)
+    np.testing.assert_allclose(model.probs, [0.9, 0.25], rtol=1e-6)
+    assert model.origin == (f"model0: outcomes from {used}.",)
+
+
+@pytest.mark.parametrize("name", ["question_id", "itemId", "question"])
+def test_shuffled_rows_are_paired_by_any_id(read, name):
+    header = f"{name},run_id,correct,confidence|"
+    _, model = read(header + "aa,1,1,0.9|bb,1,0,0.8", header + "bb,2,1,0.7|aa,2,0,0.6")
+    assert (model.probs.tolist(), model.origin[1]) == ([0.6, 0.7], f"Rows were paired by {name}.")
+
+
+def test_ids_that_disagree_are_refused_and_none_is_said(read):
+    with pytest.raises(InputError, match="id and item_id pair the rows differently"):
+        read("id,item_id,y,p|0,a,1,0.9|1,b,1,0.8", "id,item_id,y,p|0,b,1,0.7|1,a,1,0.6")
+    assert "by their order" in read("y,p|1,0.9", "y,p|1,0.8")[0].origin[1]

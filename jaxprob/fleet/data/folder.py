@@ -168,7 +168,8 @@ class Folder:
 
 
 def _expected(source: Source) -> list[str]:
-    return [*(name for ours in source.ours for name in source.columns.get(ours, [ours])), "date"]
+    names = [name for ours in source.ours for name in source.columns.get(ours, [ours])]
+    return [*names, "date"] if "time" in names else names
 
 
 def _joined(table: Table, names: tuple[str, ...]) -> tuple[Table, str]:

@@ -4,6 +4,7 @@ from typing import NoReturn
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from jaxprob.fleet.config import Config
 from jaxprob.fleet.data.readings import Readings
@@ -13,8 +14,9 @@ _FEW = 3
 _FAR_PERIODS = 120
 # A last gap is suspect if it is this many times the longest of the gaps just before it.
 _GAP_RATIO, _GAPS_COMPARED = 3, 20
+_DWINDLING = 1.5
 # A log is sparser than readings are, and may well outlast a feed that has stopped.
-_EVENT_HORIZONS = 4
+_HORIZONS_AFTER_READINGS, _HORIZONS_AFTER_EVENTS = 4, 10
 
 
 def visits_of(config: Config, source: str, times: pl.Series, rows: pl.Series) -> pl.DataFrame:
@@ -31,24 +33,27 @@ def check_readings(config: Config, visits: pl.DataFrame) -> None:
         ordered = visits.sort("time")
         few = _few(int(visits["count"].sum()))
         _check_far(config, ordered, few)
-        _check_last(config, ordered, few, config.horizon)
+        firsts = pl.col("source", "row", "time").first()
+        periods = ordered.group_by("period", maintain_order=True).agg(firsts, pl.col("count").sum())
+        _check_last(config, periods, few, config.horizon)
 
 
 def check_events(config: Config, events: pl.DataFrame, sensors: Readings) -> None:
     """Refuse a few events long after the last reading and all the other events."""
     ordered = events.select("source", "row", "time", count=1).sort("time")
-    least_gap = _EVENT_HORIZONS * config.horizon
     if sensors:
-        later = ordered.filter(pl.col("time") > sensors.last)
-        anchor = pl.DataFrame({"time": [sensors.last], "count": [len(sensors)]})
-        usual = _GAP_RATIO * sensors.interval if np.isfinite(sensors.interval) else 0
-        timeline = pl.concat([anchor, later], how="diagonal_relaxed")
-        _check_last(config, timeline, min(_few(len(sensors)), _FEW), max(least_gap, usual))
+        least_gap = _HORIZONS_AFTER_READINGS * config.horizon
+        if np.isfinite(sensors.interval):
+            least_gap = max(least_gap, _GAP_RATIO * sensors.interval)
+        later, few = ordered.filter(pl.col("time") > sensors.last), min(_few(len(sensors)), _FEW)
+        if (later["time"] > sensors.last + least_gap).sum() <= few:  # Or else the feed has stopped.
+            last = pl.DataFrame({"time": [sensors.last], "count": [len(sensors)]})
+            _check_last(config, pl.concat([last, later], how="diagonal_relaxed"), few, least_gap)
     elif ordered.height:
         if config.log_start is not None:  # Earlier events are known to be stragglers.
             ordered = ordered.filter(pl.col("time") >= config.clock.read(config.log_start))
         _check_far(config, ordered, _few(ordered.height))
-        _check_last(config, ordered, _few(ordered.height), least_gap)
+        _check_last(config, ordered, _few(ordered.height), _HORIZONS_AFTER_EVENTS * config.horizon)
 
 
 def check_installed(config: Config, assets: pl.DataFrame, events: pl.DataFrame) -> None:
@@ -59,7 +64,9 @@ def check_installed(config: Config, assets: pl.DataFrame, events: pl.DataFrame) 
         later = installed.filter(pl.col("time") > logged["time"].max())
         ordered = pl.concat([logged, later], how="diagonal").sort("time")
         few = min(later.height, _few(ordered.height))
-        _check_last(config, ordered.with_columns(count=1), few, _EVENT_HORIZONS * config.horizon)
+        _check_last(
+            config, ordered.with_columns(count=1), few, _HORIZONS_AFTER_EVENTS * config.horizon
+        )
 
 
 def _few(total: int) -> int:
@@ -84,15 +91,22 @@ def _check_last(config: Config, ordered: pl.DataFrame, few: int, least_gap: floa
     if ordered.is_empty():
         return
     times, counts = ordered["time"].to_numpy(), ordered["count"].to_numpy()
-    starts = np.unique(times // config.period, return_index=True)[1]
-    gaps, from_here = np.diff(times[starts]), np.cumsum(counts[::-1])[::-1][starts[1:]]
+    gaps, from_here = np.diff(times), np.cumsum(counts[::-1])[::-1][1:]
     for index in np.flatnonzero((from_here <= few) & (gaps > least_gap)):
-        usual = gaps[max(index - _GAPS_COMPARED, 0) : index].max(initial=0)
-        stray = ordered[int(starts[index + 1]) :].filter(pl.col("time") > _trusted(config))
-        if gaps[index] > _GAP_RATIO * usual and stray.height:
+        stray = ordered[int(index) + 1 :].filter(pl.col("time") > _trusted(config))
+        if stray.height and _is_abrupt(gaps[index], gaps[:index]):
             length = config.clock.say_length(gaps[index])
             advice = "correct it or, if it is right, set trust_until to a time after it"
             _refuse(config, stray, f"comes {length} after all the others; {advice}")
+
+
+def _is_abrupt(gap: float, earlier: NDArray[np.float64]) -> bool:
+    """Where records were already dwindling, as when a cohort dies out, no gap is a surprise."""
+    if not len(earlier):
+        return True
+    recent = earlier[-_GAPS_COMPARED:]
+    dwindling = recent[len(recent) // 2 :].mean() > _DWINDLING * earlier.mean()
+    return bool(gap > _GAP_RATIO * recent.max() and not dwindling)
 
 
 def _trusted(config: Config) -> float:
