@@ -6,7 +6,7 @@ milliseconds, and compiled code is reused exactly when the trace is the same.
 """
 
 import hashlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,12 +15,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
+from jax.extend.core import Jaxpr, Literal, Var
 
 _CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
 
 # JAX reuses the programs of its own compiled functions, such as `jnp.where`, between traces.
-_inner_keys: WeakKeyDictionary[Any, Hashable] = WeakKeyDictionary()
+_inner_keys: WeakKeyDictionary[Any, dict[bool, Hashable]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -80,9 +80,7 @@ def trace(function: Callable[..., Any], *args: Any, differentiated: bool = False
     # The new lambda keeps JAX from looking up an earlier trace.
     closed, result = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*args)
     jaxpr, constants = _without_data(closed)
-    key = _key(jaxpr)
-    if differentiated and _has_custom_derivative(jaxpr):
-        key = key, _key(_pullback(jaxpr))
+    key = _key(jaxpr, differentiated)
     program = _Program(key, jax.tree.structure(args), jax.tree.structure(result), jaxpr)
     return Traced(constants, program)
 
@@ -105,10 +103,11 @@ def _without_data(closed: Any) -> tuple[Any, list[Any]]:
     values = [x if isinstance(x, Array) else np.array(x) for x in closed.consts]
 
     def lifted(atom: Any) -> Any:
-        if not isinstance(atom, Literal) or not jnp.issubdtype(atom.aval.dtype, jnp.floating):
+        aval = atom.aval
+        if not isinstance(atom, Literal) or not jnp.issubdtype(aval.dtype, jnp.floating):
             return atom
-        inputs.append(Var(atom.aval))
-        values.append(np.array(atom.val, atom.aval.dtype))
+        inputs.append(Var(aval))
+        values.append(np.array(atom.val, aval.dtype))
         return inputs[-1]
 
     equations = [eqn.replace(invars=list(map(lifted, eqn.invars))) for eqn in jaxpr.eqns]
@@ -117,7 +116,7 @@ def _without_data(closed: Any) -> tuple[Any, list[Any]]:
     return jaxpr.replace(constvars=(), invars=inputs, eqns=equations, outvars=outputs), values
 
 
-def _key(program: Any) -> Hashable:
+def _key(program: Any, differentiated: bool) -> Hashable:
     """All that decides a jaxpr's result, with its variables numbered in order of appearance."""
     jaxpr = getattr(program, "jaxpr", program)
     numbers: dict[Any, int] = {}
@@ -128,11 +127,18 @@ def _key(program: Any) -> Hashable:
         return atom.aval, numbers.setdefault(atom, len(numbers))
 
     def step(eqn: Any) -> Hashable:
-        # Derivative rules are new objects in each trace. `_pullback` shows what they do.
-        has_rules = eqn.primitive.name in _CUSTOM_DERIVATIVES
-        settings = {"call_jaxpr": eqn.params["call_jaxpr"]} if has_rules else eqn.params
+        settings, gradient = eqn.params, None
+        if eqn.primitive.name in _CUSTOM_DERIVATIVES:
+            # The rules are new objects in each trace, so they are known by what they compute.
+            gradient = _key(_pullback(jaxpr, eqn), False) if differentiated else None
+            settings = {"value": eqn.params["call_jaxpr"]}
         atoms = tuple(map(name, [*eqn.invars, *eqn.outvars]))
-        return eqn.primitive, atoms, _setting_key(sorted(settings.items()))
+        return (
+            eqn.primitive,
+            atoms,
+            _setting_key(sorted(settings.items()), differentiated),
+            gradient,
+        )
 
     return (
         tuple(map(_value_key, getattr(program, "consts", ()))),
@@ -142,13 +148,14 @@ def _key(program: Any) -> Hashable:
     )
 
 
-def _setting_key(setting: Any) -> Hashable:
-    if isinstance(setting, Jaxpr | ClosedJaxpr):
-        if setting not in _inner_keys:
-            _inner_keys[setting] = _key(setting)
-        return _inner_keys[setting]
+def _setting_key(setting: Any, differentiated: bool) -> Hashable:
+    if isinstance(getattr(setting, "jaxpr", setting), Jaxpr):
+        known = _inner_keys.setdefault(setting, {})
+        if differentiated not in known:
+            known[differentiated] = _key(setting, differentiated)
+        return known[differentiated]
     if isinstance(setting, list | tuple):
-        return tuple(map(_setting_key, setting))
+        return tuple(_setting_key(item, differentiated) for item in setting)
     if isinstance(setting, np.ndarray | Array | float):
         return _value_key(setting)
     # What cannot be compared is taken to have changed.
@@ -164,23 +171,15 @@ def _value_key(value: Any) -> Hashable:
     return array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest()
 
 
-def _has_custom_derivative(jaxpr: Any) -> bool:
-    return any(eqn.primitive.name in _CUSTOM_DERIVATIVES for eqn in _equations(jaxpr))
+def _pullback(jaxpr: Any, eqn: Any) -> Any:
+    """The program of one step's gradient, in which its custom rule is spelt out."""
+    inputs = [Var(atom.aval) for atom in eqn.invars]
+    outputs = [Var(atom.aval) for atom in eqn.outvars]
+    step = eqn.replace(invars=inputs, outvars=outputs)
+    alone = jaxpr.replace(constvars=(), invars=inputs, eqns=[step], outvars=outputs)
 
-
-def _equations(jaxpr: Any) -> Iterator[Any]:
-    """Every step, inside loops and branches too."""
-    for eqn in jaxpr.eqns:
-        yield eqn
-        for inner in jax.extend.core.jaxprs_in_params(eqn.params):
-            yield from _equations(inner)
-
-
-def _pullback(jaxpr: Any) -> Any:
-    """The program of the gradient, in which custom rules are spelt out."""
-
-    def gradients(*inputs: Array) -> Any:
-        results, pull = jax.vjp(lambda *x: jax.core.eval_jaxpr(jaxpr, (), *x), *inputs)
+    def gradients(*args: Array) -> Any:
+        results, pull = jax.vjp(lambda *x: jax.core.eval_jaxpr(alone, (), *x), *args)
         return pull(results)
 
-    return jax.make_jaxpr(gradients)(*(variable.aval for variable in jaxpr.invars))
+    return jax.make_jaxpr(gradients)(*(variable.aval for variable in inputs))

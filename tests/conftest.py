@@ -80,3 +80,17 @@ def command(monkeypatch, capsys, tmp_path):
         return stop.value.code, "".join(capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one for each program that is lowered during the test."""
+    seen = []
+
+    def listen(event, *_, **__):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            seen.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,16 +1,20 @@
 """Minibatches for a model that knows nothing of them: its arguments' rows are sampled."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpyro import handlers
 from numpyro.infer.util import compute_log_probs
 
-from jaxprob.inference._problem import Layout, Problem, Sites, is_latent, summed, survey
+from jaxprob._traced import Traced, trace
+from jaxprob.inference._calls import Call, tracing, with_fixed_keys
+from jaxprob.inference._problem import Survey, evaluate, run, summed, survey
+from jaxprob.inference._sites import Sites, is_latent
 
 _NEEDS = (
     "batch_size needs a model that takes all its rows from array arguments, and has no parameter "
@@ -18,35 +22,29 @@ _NEEDS = (
 )
 
 
-class Batches(NamedTuple):
-    """Runs of `size` from every array that has `rows` on its first axis.
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Batches:
+    """Runs of `size` rows, in one shuffled order: faster than random picks, and far less noisy.
 
-    Passes through the rows in one shuffled order are faster than random picks, and far less noisy.
+    Attributes:
+        log_density: Maps a position and a batch of `columns` to an unbiased estimate.
+        columns: The arguments that have a row for each observation, shuffled.
     """
 
-    rows: int
-    size: int
+    log_density: Traced
+    columns: list[Array]
+    size: int = field(metadata={"static": True})
 
-    def shuffled(self, problem: Problem, rng: np.random.Generator) -> Problem:
-        """The problem with its rows in a random order."""
-        order = rng.permutation(self.rows)
-        return with_rows(problem, self.rows, lambda x: jax.device_put(np.asarray(x)[order]))
+    @property
+    def rows(self) -> int:
+        """How many there are in all."""
+        return len(self.columns[0])
 
-    def take(self, problem: Problem, first: Array | int) -> Problem:
-        """The problem on the batch that begins at row `first`, and wraps round."""
+    def take(self, first: Array) -> list[Array]:
+        """The batch that begins at row `first`, and wraps round."""
         picks = (first + jnp.arange(self.size)) % self.rows
-        return with_rows(problem, self.rows, lambda x: x[picks])
-
-    def log_density(
-        self, problem: Problem, part: Problem, layout: Layout, position: Array
-    ) -> Array:
-        """An unbiased estimate. Priors see all rows; XLA drops those rows' unused likelihood."""
-        sites, terms, volume = problem.run(layout, position)
-        values = {name: site["value"] for name, site in sites.items() if is_latent(site)}
-        sampled, _ = compute_log_probs(part, (), {}, values, sum_log_prob=False)
-        shrunk = [name for name in terms if jnp.shape(terms[name]) != jnp.shape(sampled[name])]
-        whole = summed(term for name, term in terms.items() if name not in shrunk)
-        return whole + volume + self.rows / self.size * summed(sampled[name] for name in shrunk)
+        return [column[picks] for column in self.columns]
 
 
 def count_rows(observed: Sites) -> int:
@@ -54,28 +52,59 @@ def count_rows(observed: Sites) -> int:
     return max((len(x) for x in observed.values() if np.ndim(x)), default=0)
 
 
-def with_rows(problem: Problem, rows: int, change: Callable[[Array], Array]) -> Problem:
-    """Change each array that has this many rows."""
-    traced = [change(x) if np.shape(x)[:1] == (rows,) else x for x in problem.traced]
-    return replace(problem, traced=traced)
-
-
 def plan_batches(
-    problem: Problem, layout: Layout, observed: Sites, size: int | None
+    call: Call, found: Survey, size: int | None, rng: np.random.Generator
 ) -> Batches | None:
     """Check that the model can be split. None stands for all rows."""
-    rows = count_rows(observed)
+    rows = count_rows(found.observed)
     if size is not None and (size < 1 or rows == 0):
         raise ValueError(
             f"batch_size must be positive, and needs observed rows; got {size} of {rows}"
         )
     if size is None or size >= rows:
         return None
-    batches = Batches(rows, size)
+
+    def has_rows(leaf: Any) -> bool:
+        is_array = hasattr(leaf, "__array__") or isinstance(leaf, list)
+        return is_array and np.shape(leaf)[:1] == (rows,)
+
+    def on(batch: Sequence[Array]) -> Call:
+        remaining = iter(batch)
+        return call.changed(lambda leaf: next(remaining) if has_rows(leaf) else leaf)
+
+    def terms(part: Call, values: Sites) -> Sites:
+        pointwise: Sites = compute_log_probs(with_fixed_keys(part), (), {}, values, False)[0]
+        return pointwise
+
+    def estimate(position: Array, batch: list[Array]) -> tuple[Array, Array]:
+        _, sites = run(call, found.layout, position)
+        values = {name: site["value"] for name, site in sites.items() if is_latent(site)}
+        whole, part = terms(call, values), terms(on(batch), values)
+        shrunk = [name for name in whole if jnp.shape(whole[name]) != jnp.shape(part[name])]
+        # Priors see all rows. XLA drops those rows' unused likelihood.
+        rest, _ = run(handlers.block(call, hide=shrunk), found.layout, position)
+        sampled = summed(part[name] for name in shrunk)
+        gap = summed(jnp.abs(whole[name][-size:] - part[name]) for name in shrunk)
+        return rest + rows / size * sampled, gap / summed(jnp.abs(part[name]) for name in shrunk)
+
     try:
-        part, _, data = jax.eval_shape(lambda: survey(batches.take(problem, 0), {}))
-    except (TypeError, ValueError) as error:
+        columns = [np.asarray(leaf) for leaf in call.leaves() if has_rows(leaf)]
+        last = [column[-size:] for column in columns]
+        with tracing():
+            part = trace(lambda batch: survey(on(batch), {}), last).shapes
+            lengths = [x.shape[:1] for x in part.observed.values()]
+            if part.layout.shapes != found.layout.shapes or (rows,) in lengths:
+                raise ValueError("a batch has other parameters, or as many rows")
+            both = trace(estimate, found.centre, last, differentiated=True)
+    except (TypeError, ValueError, AttributeError, IndexError) as error:
         raise ValueError(f"{_NEEDS}: {error}") from error
-    if part.shapes != layout.shapes or any(x.shape[:1] == (rows,) for x in data.values()):
-        raise ValueError(_NEEDS)
-    return batches
+    # Away from the priors' means, at which a slope of 0 would hide the covariates.
+    probe = found.centre + rng.uniform(-0.1, 0.1, len(found.centre)).astype(found.centre.dtype)
+    both = jax.device_put(both)
+    if evaluate(both, probe, last)[1] > 1e-4:
+        raise ValueError(
+            "batch_size needs each row's likelihood to depend on that row alone; standardise or "
+            "lag the data before the fit, and not in the model"
+        )
+    order = rng.permutation(rows)
+    return Batches(both, jax.device_put([column[order] for column in columns]), size)

@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 
 from jaxprob._precision import full_precision
 from jaxprob._progress import progress
-from jaxprob._threads import WIDE_VECTORS, in_threads
+from jaxprob._threads import in_threads
 from jaxprob.devices import mesh_for, share, side_by_side
 from jaxprob.inference._metric import Metric, learn_metric, unit_metric
-from jaxprob.inference._problem import Layout, Problem, tracing_alone
+from jaxprob.inference._problem import Problem
 
 MAX_DEPTH = 10
 _LONGEST_LEG = 100
@@ -50,10 +50,8 @@ class _Leg(NamedTuple):
 
 
 @jax.jit
-@tracing_alone()
 def _advance(
     problem: Problem,
-    layout: Layout,
     metric: Metric,
     leg: _Leg,
     seed: Array,
@@ -65,8 +63,8 @@ def _advance(
     kernel, key = nuts.build_kernel(), jax.random.wrap_key_data(seed, impl="threefry2x32")
     zeros = jnp.zeros_like(position)
 
-    def log_density(white: Array) -> Array:
-        return problem.log_density(layout, position + metric.colour(white))
+    def log_density(white: Array) -> Any:
+        return problem.log_density(position + metric.colour(white))
 
     def transition(index: Array, carry: Any) -> Any:
         state, size, records = carry
@@ -101,16 +99,16 @@ def _advance_together(mesh: Mesh | None, common: tuple[Any, ...], chains: Any) -
     return share(each, mesh, common, chains)
 
 
-def prepare(problem: Problem, layout: Layout, position: NDArray[Any], chains: int) -> Advance:
+def prepare(problem: Problem, position: NDArray[Any], chains: int) -> Advance:
     """Compile the sampler, or find it in the cache. One CPU runs the chains in threads."""
     mesh = mesh_for(problem) if chains > 1 else None
     if mesh or jax.default_backend() != "cpu":
         return lambda metric, leg, *starts: jax.device_get(
-            _advance_together(mesh, (problem, layout, metric, leg), starts)
+            _advance_together(mesh, (problem, metric, leg), starts)
         )
     metric, seed = unit_metric(len(position), position.dtype), np.zeros(2, np.uint32)
     example = metric, _Leg(0, 0.0, 0.0), seed, position, position[0]
-    one = partial(_advance.lower(problem, layout, *example).compile(WIDE_VECTORS), problem, layout)
+    one = partial(_advance.lower(problem, *example).compile(), problem)
 
     def advance(metric: Metric, leg: _Leg, *starts: NDArray[Any]) -> Records:
         legs = in_threads(partial(one, metric, leg), *starts)

@@ -20,10 +20,9 @@ from numpy.typing import NDArray
 
 from jaxprob._precision import full_precision
 from jaxprob._progress import progress
-from jaxprob._threads import WIDE_VECTORS
 from jaxprob.devices import mesh_for, split
-from jaxprob.inference._batches import Batches, with_rows
-from jaxprob.inference._problem import Layout, Problem, tracing_alone
+from jaxprob.inference._batches import Batches
+from jaxprob.inference._problem import Problem
 
 MOST_CORRELATED = 400
 """With more parameters than this, the approximation treats them as independent."""
@@ -86,21 +85,18 @@ def _clip_outliers() -> Any:
     return optax.GradientTransformation(lambda params: (jnp.zeros(()),) * len(params), update)
 
 
-@partial(jax.jit, static_argnames=("batches", "rows", "mesh"))
-@tracing_alone()
+@partial(jax.jit, static_argnames=("rows", "mesh"))
 def _search(
     problem: Problem,
-    layout: Layout,
+    batches: Batches | None,
     last: Normal,
     plan: _Round,
     seed: Array,
-    batches: Batches | None,
     rows: int,
     mesh: Mesh | None,
 ) -> tuple[Normal, Array]:
     """One round. Returns its answer in whitened coordinates, and how many steps were usable."""
-    divided = partial(with_rows, change=partial(split, mesh=mesh))
-    problem = divided(problem, rows)
+    problem = jax.tree.map(lambda x: split(x, mesh) if x.shape[:1] == (rows,) else x, problem)
     size, key = len(last.mean), jax.random.wrap_key_data(seed, impl="threefry2x32")
     optimiser = optax.chain(_clip_outliers(), optax.adam(plan.rate, b2=0.99))
 
@@ -115,10 +111,13 @@ def _search(
     def loss(params: tuple[Array, Array], key: Array, row: Array) -> Array:
         """A stand-in for minus the ELBO, with the same gradient."""
         q, white = normal(params), jax.random.normal(key, (size,))
-        density = partial(problem.log_density, layout)
-        if batches:
-            part = divided(batches.take(problem, row), batches.size)
-            density = partial(batches.log_density, problem, part, layout)
+        batch = split(batches.take(row), mesh) if batches else None
+
+        def density(position: Array) -> Any:
+            if batches:
+                return batches.log_density(position, batch)[0] + problem.tether(position)
+            return problem.log_density(position)
+
         # Mirrored draws cancel a batch's noise. Holding q's own density fixed cancels the rest.
         draws, held = q.colour(jnp.stack([white, -white])), jax.lax.stop_gradient(q)
         points = last.colour(draws)
@@ -148,13 +147,13 @@ def _search(
 
 
 def prepare(
-    problem: Problem, layout: Layout, position: NDArray[Any], batches: Batches | None, rows: int
+    problem: Problem, position: NDArray[Any], batches: Batches | None, rows: int
 ) -> Callable[..., Any]:
     """Compile the search, or find it in the cache. Many `rows` are divided among the devices."""
     mesh = mesh_for(problem, large=(batches.size if batches else rows) >= _MANY_ROWS)
     plan, seed = _Round(0, 0.0, position), np.zeros(2, np.uint32)
-    lowered = _search.lower(problem, layout, _around(position), plan, seed, batches, rows, mesh)
-    return partial(lowered.compile(WIDE_VECTORS), problem, layout)
+    lowered = _search.lower(problem, batches, _around(position), plan, seed, rows, mesh)
+    return partial(lowered.compile(), problem, batches)
 
 
 def _around(position: NDArray[Any]) -> Normal:

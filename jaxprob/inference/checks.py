@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from xarray import DataTree
 
 from jaxprob._arrays import ArrayLike, as_floats, require
+from jaxprob._entry import entry
 from jaxprob._record import Record
 from jaxprob.inference._trees import one_site
 from jaxprob.models.lifetimes import checked_times, product_limit
@@ -54,6 +55,7 @@ class PredictiveCheck(Record):
         return "\n".join(lines)
 
 
+@entry
 def check(
     simulations: DataTree,
     statistics: Statistics | None = None,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse, special
 from xarray import DataTree
 
-from jaxprob._arrays import ArrayLike
+from jaxprob._arrays import ArrayLike, as_labels
 from jaxprob._record import Record
 from jaxprob._threads import in_threads
 from jaxprob.inference import _psis
@@ -106,7 +106,7 @@ def loo(tree: DataTree, *, groups: ArrayLike | None = None, site: str | None = N
 
 
 def _by_group(terms: NDArray[Any], groups: ArrayLike, shape: tuple[int, ...]) -> NDArray[Any]:
-    names = np.asarray(groups)
+    names = as_labels(groups, "groups")
     if names.shape not in (shape, shape[:1]):
         raise ValueError(f"groups must have shape {shape}, one label a row; got {names.shape}")
     codes = np.unique(names.ravel(), return_inverse=True)[1].repeat(terms.shape[1] // names.size)

@@ -15,8 +15,11 @@ from jaxprob.inference._psis import array_stats
 MAX_RHAT = 1.01
 MIN_ESS = 400
 MIN_BFMI = 0.3
-MIN_SHARE, AMPLE_SHARE = 0.25, 0.9
-"""Bounds on the share of an approximation's draws that are effective once reweighted."""
+MIN_SHARE, AMPLE_SHARE = 0.5, 0.9
+"""Bounds on the share of an approximation's draws that are effective once reweighted.
+
+Where a group spread's posterior comes out a third too narrow, that share is 0.1 to 0.4.
+"""
 
 
 class Diagnosis(Record):
@@ -82,10 +85,13 @@ def _of_approximation(tree: DataTree, ratios: NDArray[Any]) -> Diagnosis:
 @np.errstate(all="ignore")
 def _of_chains(tree: DataTree) -> Diagnosis:
     posterior, rhats, sizes, count = tree["posterior"].dataset, {}, {}, 0
+    frozen = []
     for name in latent_names(tree):
         draws = posterior[name].transpose("chain", "draw", ...).to_numpy()
-        draws = draws.reshape(*draws.shape[:2], -1)
-        draws = draws[..., np.ptp(draws, axis=(0, 1)) != 0]  # Such as a correlation's diagonal.
+        moving = (draws != draws[0, 0]).any(axis=(0, 1))
+        if _is_frozen(draws[0, 0], moving, "latent" in tree["posterior"].attrs):
+            frozen.append(name)
+        draws = draws.reshape(*draws.shape[:2], -1)[..., moving.ravel()].astype(float)
         if len(draws) == 1:
             draws = np.stack(np.split(draws[0, draws.shape[1] % 2 :], 2))
         if draws.size:
@@ -95,6 +101,11 @@ def _of_chains(tree: DataTree) -> Diagnosis:
             )
             sizes[name] = float(np.nan_to_num(array_stats.ess(draws, 0, 1)).min())
     rhat, ess, problems = max(rhats.values(), default=np.inf), min(sizes.values(), default=0.0), []
+    if frozen:
+        problems.append(
+            f"The draws of {', '.join(frozen)} never move in some element: the sampler is stuck, "
+            "or the steps are too small for its floats. Rescale it, or use float64."
+        )
     if rhat > (limit := _rhat_limit(posterior.sizes["chain"], posterior.sizes["draw"], count)):
         worst = max(rhats, key=rhats.__getitem__, default="everything")
         remedy = "run them for longer" if rhat < 1.1 else "they may be stuck, or in different modes"
@@ -123,6 +134,15 @@ def _of_chains(tree: DataTree) -> Diagnosis:
             "Trajectories reach their length limit: rescale the data, or raise num_warmup."
         )
     return Diagnosis(rhat, ess, divergences, None, not problems, tuple(problems))
+
+
+def _is_frozen(first: NDArray[Any], moving: NDArray[Any], sampled: bool) -> bool:
+    """Whether a site is stuck, apart from the zeros and ones that its form fixes.
+
+    A correlation or a Cholesky factor has those. So may any array that is not known to be sampled.
+    """
+    may_have_fixed = moving.any() and (moving.ndim > 1 or not sampled)
+    return bool((~moving & ~(may_have_fixed & np.isin(first, (0, 1)))).any())
 
 
 def _rhat_limit(chains: int, draws: int, parameters: int) -> float:

@@ -79,10 +79,19 @@ class _Effects(dist.Normal):  # type: ignore[misc]
         return _Rescaled(self.scale * jax.lax.rsqrt(1 + self.information * self.scale**2))
 
 
-def pooled(name: str, factor: str, codes: Array, count: int, scale: Any, information: Any) -> Array:
+def pooled(
+    name: str,
+    factor: str,
+    codes: Array,
+    count: int,
+    scale: Any,
+    information: Any,
+    design: Design | None = None,
+) -> Array:
     """Each row's group effect, from a normal whose spread is learned.
 
     `information` is what each row, or None for unknown, says about its effect: 1 for an event.
+    If `design` has several new groups, each draws an effect of its own, at a site that a fit lacks.
     """
     spread = numpyro.sample(f"{name}_spread", dist.HalfNormal(scale))
     known = jnp.zeros(count)
@@ -99,7 +108,12 @@ def pooled(name: str, factor: str, codes: Array, count: int, scale: Any, informa
     copies = 8 if len(codes) > 32 * count else 1
     slots = copies * jnp.asarray(codes, int) + (jnp.arange(len(codes)) & (copies - 1))
     # Fused with what follows, a lookup would keep all of that from using vector instructions.
-    return barrier(barrier(jnp.repeat(effect, copies)).at[slots].get(wrap_negative_indices=False))
+    by_row = barrier(barrier(jnp.repeat(effect, copies)).at[slots].get(wrap_negative_indices=False))
+    if design is None or not design.new_groups or factor not in design.new_groups:
+        return by_row
+    with numpyro.plate(f"new_{factor}", len(dict(design.new_labels)[factor])):
+        new = spread * numpyro.sample(f"{name}_new_z", dist.Normal())
+    return jnp.where(design.new_groups[factor] < 0, by_row, new[design.new_groups[factor]])
 
 
 def effects(
@@ -108,6 +122,7 @@ def effects(
     levels: Mapping[str, int],
     scales: tuple[Any, Any],
     information: Any,
+    design: Design | None = None,
 ) -> tuple[Array, Array]:
     """Each row's sum of covariate and group effects, and the covariates' coefficients."""
     total, coefficient = jnp.zeros(len(covariates)), jnp.zeros(0)
@@ -116,7 +131,7 @@ def effects(
             coefficient = numpyro.sample("coefficient", dist.Normal(0.0, scales[0]))
         total += weighted(covariates, coefficient)
     for factor, count in levels.items():
-        total += pooled(factor, factor, groups[factor], count, scales[1], information)
+        total += pooled(factor, factor, groups[factor], count, scales[1], information, design)
     return total, coefficient
 
 
@@ -124,7 +139,7 @@ def design_effects(design: Design, information: Any, unit: Any = 1.0) -> tuple[A
     """`effects` under weak priors of about `unit`, and slopes in the covariates' own units."""
     scales = COVARIATE_SCALE * unit, GROUP_SCALE * unit
     total, coefficient = effects(
-        design.covariates, design.groups, design.levels, scales, information
+        design.covariates, design.groups, design.levels, scales, information, design
     )
     return total, by_covariate("slope", coefficient / jnp.array(design.scales))
 

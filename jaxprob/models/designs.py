@@ -1,15 +1,20 @@
 """Covariates and grouping factors, encoded once so that new rows are encoded alike."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxprob._arrays import ArrayLike, as_floats, require, require_finite
+from jaxprob._arrays import ArrayLike, as_floats, is_missing, require, require_finite
+from jaxprob._columns import centre_and_scale
+from jaxprob._entry import entry
 from jaxprob._record import Record, static
 
 type Columns = Mapping[str, ArrayLike]
+type Labels = tuple[tuple[str, tuple[str, ...]], ...]
 
 UNSEEN = "(unseen)"
 """The last level of every factor. No training row has it, so it stands for a new group."""
@@ -19,11 +24,13 @@ class Design(Record):
     """The result of `design`.
 
     Attributes:
-        covariates: `(rows, covariates)`, standardised.
+        covariates: `(rows, covariates)`, standardised. A constant one is 0, in new rows too.
         groups: For each factor, `(rows,)` codes.
         centres: `(covariates,)` what was subtracted, and `scales` what then divided.
         names: Of the covariates.
         labels: Each factor's name and its levels, as text.
+        new_labels: Likewise for the new groups, of factors that have two or more.
+        new_groups: For those factors, `(rows,)` codes among the new groups, and -1 in other rows.
     """
 
     covariates: Any
@@ -31,7 +38,9 @@ class Design(Record):
     centres: Any
     scales: Any
     names: tuple[str, ...] = static()
-    labels: tuple[tuple[str, tuple[str, ...]], ...] = static()
+    labels: Labels = static()
+    new_labels: Labels = static(default=())
+    new_groups: dict[str, Any] | None = None
 
     @property
     def levels(self) -> dict[str, int]:
@@ -41,9 +50,23 @@ class Design(Record):
     @property
     def coords(self) -> dict[str, tuple[str, ...]]:
         """Labels for the models' plates."""
-        return {"covariate": self.names, **dict(self.labels)}
+        new = {f"new_{factor}": labels for factor, labels in self.new_labels}
+        return {"covariate": self.names, **dict(self.labels), **new}
+
+    @property
+    def encoding(self) -> dict[str, list[Any]]:
+        """What new rows must share with those of a fit, which `inference` checks."""
+        varying = np.isfinite(self.scales)
+        centres, scales = np.asarray(self.centres)[varying], np.asarray(self.scales)[varying]
+        return {
+            "covariates": list(self.names),
+            "covariates' centres and scales": np.append(centres / scales, np.log(scales)).tolist(),
+            **{f"levels of {factor}": list(labels) for factor, labels in self.labels},
+            **{f"new levels of {factor}": list(labels) for factor, labels in self.new_labels},
+        }
 
 
+@entry
 def design(
     covariates: Columns | None = None,
     groups: Columns | None = None,
@@ -59,6 +82,9 @@ def design(
             make its labels unique across its parents.
         like: The training rows' design, when these rows are new.
         rows: How many rows there are, if no column says.
+
+    Returns:
+        The encoded rows. A label is known by its value, so 2, 2.0 and `np.float32(2)` are one.
 
     Examples:
         >>> seen = design({"age": [40, 60]}, {"ward": ["b", "a"]})
@@ -85,13 +111,40 @@ def design(
     table = np.reshape([numbers[name] for name in names], (len(names), max(lengths.values()))).T
     if like is None:
         labels = tuple((factor, (*levels, UNSEEN)) for factor, (levels, _) in factors.items())
-        scales = np.where(np.ptp(table, axis=0) > 0, table.std(0), 1)
-        like = Design(None, {}, table.mean(0), scales, names, labels)
-    codes = {}
+        like = Design(None, {}, *centre_and_scale(table), names, labels)
+    codes, new_codes, new_labels = {}, {}, []
     for factor, known in like.labels:
-        (levels, own), place = factors[factor], {label: i for i, label in enumerate(known)}
-        codes[factor] = np.array([place.get(label, len(known) - 1) for label in levels])[own]
-    return like.replace(covariates=(table - like.centres) / like.scales, groups=codes)
+        levels, own = factors[factor]
+        places = _places(levels, known[:-1])
+        is_new = places == len(known) - 1
+        codes[factor] = places[own]
+        if is_new.sum() > 1:
+            new_codes[factor] = np.where(is_new, np.cumsum(is_new) - 1, -1)[own]
+            new_labels.append((factor, tuple(np.array(levels)[is_new].tolist())))
+    return like.replace(
+        covariates=(table - like.centres) / like.scales,
+        groups=codes,
+        new_labels=tuple(new_labels),
+        new_groups=new_codes or None,
+    )
+
+
+def _places(levels: list[str], known: tuple[str, ...]) -> NDArray[Any]:
+    """Where each level is among the known ones, or one past their end."""
+    place = {_identity(label): i for i, label in enumerate(known)}
+    place |= {label: i for i, label in enumerate(known)}
+    return np.array([place.get(x, place.get(_identity(x), len(known))) for x in levels])
+
+
+def _identity(label: str) -> str:
+    """One spelling for a value that columns of different types write differently."""
+    with suppress(ValueError):
+        if repr(number := float(label)) == label:
+            return _text(number)
+    if re.fullmatch(r"\d{4}-\d\d-\d\d([T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)?)?", label):
+        with suppress(ValueError):
+            return str(np.datetime_as_string(np.datetime64(label), unit="auto"))
+    return {"False": "0", "True": "1"}.get(label, label)
 
 
 def _columns(table: Any) -> dict[str, Any]:
@@ -109,12 +162,26 @@ def _levels(column: ArrayLike, name: str) -> tuple[list[str], NDArray[Any]]:
     values = np.asarray(column)
     if values.ndim != 1:
         raise ValueError(f"{name} must have 1 dimension; got shape {values.shape}")
-    text = values.astype(str)
-    if values.dtype.kind in "fOM":
-        require(
-            ~np.isin(text, ["nan", "None", "<NA>", "NaT"]), f"{name} must have a label in every row"
-        )
-    if values.dtype.kind == "f" and (values == values.round()).all():
-        values = values.astype(int)  # So that 3.0 and 3 are one group.
-    levels, codes = np.unique(text if values.dtype == object else values, return_inverse=True)
-    return [str(level) for level in levels], codes
+    # NumPy would turn a NaN in a list of names into text.
+    cells = np.array(column, object) if isinstance(column, list | tuple) else values
+    missing = np.vectorize(is_missing, [bool])(cells) if cells.dtype == object else cells != cells
+    require(~(missing | np.ma.getmask(column)), f"{name} must have a label in every row")
+    if values.dtype == object:
+        values = np.array([_text(value) for value in values])
+    distinct, codes = np.unique(values, return_inverse=True)
+    texts = [_text(value) for value in distinct]
+    # Floats that differ only by rounding have one text, and become one level.
+    place = {text: i for i, text in enumerate(dict.fromkeys(texts))}
+    return list(place), np.array([place[text] for text in texts], int)[codes]
+
+
+def _text(label: Any) -> str:
+    """A label as text: a whole number without its point, and another without rounding error."""
+    if not isinstance(label, float | np.floating):
+        return str(label)
+    if float(label).is_integer():
+        return str(int(label))
+    short = f"{label:.6g}"
+    # It may have passed through float32, even if it is a float64 now.
+    with np.errstate(over="ignore"):
+        return short if float(np.float32(short)) == float(label) else f"{float(str(label)):.15g}"

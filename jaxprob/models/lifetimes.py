@@ -6,8 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxprob._arrays import ArrayLike, as_floats, require, require_finite, same_shape
+from jaxprob._entry import entry, warn
 from jaxprob._record import Record
 from jaxprob.models.designs import Columns, Design, design
+
+_ROUNDING = {4: 2e-7, 8: 1e-12}
+"""By a float's bytes: the share of an age by which two that are meant to be equal may differ."""
+
+_FEWEST_AT_RISK = 3
 
 
 class Spells(Record):
@@ -34,6 +40,12 @@ class Spells(Record):
         """Labels for the models' plates."""
         return self.design.coords | {"knot": self.knots}
 
+    @property
+    def encoding(self) -> dict[str, list[Any]]:
+        """What new spells must share with those of a fit, which `inference` checks."""
+        ages = np.log(np.append(self.time_scale, self.knots[1:]))
+        return self.design.encoding | {"knots and time scale": ages.tolist()}
+
 
 class SurvivalCurve(Record):
     """The chance of outliving each of `times`, which are the ages at failure."""
@@ -41,12 +53,16 @@ class SurvivalCurve(Record):
     times: NDArray[Any]
     survival: NDArray[Any]
 
+    @entry
     def predict(self, ages: ArrayLike) -> NDArray[Any]:
         """The curve at `ages`. Past the last failure it stays level, where a model's would fall."""
-        passed = np.searchsorted(self.times, np.asarray(ages), "right")
+        when = np.asarray(as_floats(ages, "ages"))
+        require(~np.isnan(when), "ages must not be NaN")
+        passed = np.searchsorted(self.times, when * np.float64(1 + _rounding(when)), "right")
         return np.asarray(np.append(1, self.survival)[passed])
 
 
+@entry
 def spells(
     stop: ArrayLike,
     failed: ArrayLike,
@@ -82,17 +98,62 @@ def spells(
     return Spells(begin, end, end - begin, event, rows, knots, end.mean(), rate)
 
 
+@entry
 def kaplan_meier(
     stop: ArrayLike, failed: ArrayLike, *, start: ArrayLike | None = None
 ) -> SurvivalCurve:
     """The product-limit estimate of survival. A unit is at risk from just after its `start`.
 
+    Ages that differ only by rounding are tied. It warns where a failure among very few units,
+    before the rest have entered, sets the level of the whole curve.
+
+    Args:
+        stop: `(n,)` the age at which each unit fails or is censored.
+        failed: `(n,)` true for a failure.
+        start: `(n,)` the age at which each came under watch; 0 by default.
+
+    Returns:
+        The curve of Kaplan and Meier (1958).
+
     Examples:
         >>> kaplan_meier([1, 2, 3, 4], [1, 0, 1, 0]).predict([0, 1, 3]).tolist()
         [1.0, 0.75, 0.375]
     """
-    times, hazards = product_limit(*checked_times(stop, failed, start))
+    begin, end, event = checked_times(stop, failed, start)
+    tolerance = max(_rounding(as_floats(x, "ages")) for x in (stop, start) if x is not None)
+    begin, end = _tied(begin, end, tolerance)
+    times, hazards = product_limit(begin, end, event)
+    at_risk = _at_risk(begin, end, times)
+    entering = len(begin) - np.searchsorted(np.sort(begin), times)
+    thin = (entering > 0) & (hazards == 1) | (at_risk < _FEWEST_AT_RISK) & (entering > 5 * at_risk)
+    if thin.any():
+        first = thin.argmax()
+        warn(
+            f"only {at_risk[first]} unit(s) are at risk at the failure at age {times[first]:g}, "
+            f"and {entering[first]} enter later, so the curve after it rests on them: start the "
+            "curve at an age by which more have entered"
+        )
     return SurvivalCurve(times, np.cumprod(1 - hazards))
+
+
+def _rounding(ages: Any) -> float:
+    return _ROUNDING[ages.dtype.itemsize]
+
+
+def _tied(start: NDArray[Any], stop: NDArray[Any], tolerance: float) -> tuple[Any, Any]:
+    """Give ages that differ only by rounding the lowest of their values."""
+    ages = np.unique(np.append(start, stop))
+    is_first = np.append(True, np.diff(ages) > tolerance * ages[1:])
+    if is_first.all():
+        return start, stop
+    firsts = ages[is_first]
+    begin, end = (firsts[np.searchsorted(firsts, x, "right") - 1] for x in (start, stop))
+    # A spell that is shorter than the rounding is still at risk at its own end.
+    return np.minimum(begin, np.nextafter(end, 0)), end
+
+
+def _at_risk(start: NDArray[Any], stop: NDArray[Any], times: NDArray[Any]) -> NDArray[Any]:
+    return np.searchsorted(np.sort(start), times) - np.searchsorted(np.sort(stop), times)
 
 
 def product_limit(
@@ -100,8 +161,7 @@ def product_limit(
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """The ages at which something happened, and to what share of those at risk."""
     times, counts = np.unique(stop[happened], return_counts=True)
-    at_risk = np.searchsorted(np.sort(start), times) - np.searchsorted(np.sort(stop), times)
-    return times, counts / at_risk
+    return times, counts / _at_risk(start, stop, times)
 
 
 def checked_times(

@@ -20,8 +20,10 @@ from jaxprob._arrays import (
     same_shape,
 )
 from jaxprob._blocks import on_device
+from jaxprob._columns import Names, by_name, column_names, is_constant
+from jaxprob._entry import entry
 from jaxprob._precision import exact_products
-from jaxprob._record import Record
+from jaxprob._record import Record, static
 from jaxprob.models._parts import Priors, Replacing, design_effects, require_rows
 from jaxprob.models.designs import Design
 
@@ -73,6 +75,7 @@ class LinearPrediction(Record):
         """The total."""
         return self.aleatoric + self.epistemic
 
+    @entry
     def log_prob(self, targets: ArrayLike) -> Array:
         """The log predictive density of each row."""
         values = as_floats(targets, "targets")
@@ -90,6 +93,7 @@ class LinearFit(Record):
         x_centre: Where the line's height is `y_centre`, with variance `centre_variance`.
         noise_variance: Its posterior mean.
         dof: The predictions' degrees of freedom.
+        names: Of the features, if they came as a frame.
     """
 
     weights: Array
@@ -99,6 +103,7 @@ class LinearFit(Record):
     centre_variance: Array
     noise_variance: Array
     dof: Array
+    names: Names = static(default=None)
 
     @property
     def covariance(self) -> Array:
@@ -110,9 +115,10 @@ class LinearFit(Record):
         """The mean at `x = 0`."""
         return self.predict(np.zeros((1, len(self.weights)))).mean[0]
 
+    @entry
     def predict(self, x: ArrayLike) -> LinearPrediction:
-        """For `(rows, features)`."""
-        rows = _features(x)
+        """For `(rows, features)`. A frame's columns are matched to the fit's by name."""
+        rows = _features(by_name(x, self.names, "x"))
         if rows.shape[1] != len(self.weights):
             raise ValueError(f"x must have {len(self.weights)} features; got {rows.shape[1]}")
         ok = require_finite(rows, "x")
@@ -122,6 +128,7 @@ class LinearFit(Record):
         return nan_unless(ok, LinearPrediction(mean, noise, doubt, self.dof))
 
 
+@entry
 def fit_linear_regression(
     x: ArrayLike,
     y: ArrayLike,
@@ -134,6 +141,7 @@ def fit_linear_regression(
 
     Args:
         x: `(rows, features)`, or `(rows,)` for one. Features may be collinear, or outnumber rows.
+            Beside an intercept, a constant one gets no weight.
         y: `(rows,)`.
         noise_std: If known. Otherwise it is integrated out, under Jeffreys' prior.
         prior_std: Of each weight, if the noise is known too. Otherwise the standardised weights
@@ -159,11 +167,19 @@ def fit_linear_regression(
     for name, value in {"noise_std": noise_std, "prior_std": prior_std}.items():
         ok &= value is None or require(value > 0, f"{name} must be positive")
     # Centred here, before JAX rounds float64 data to float32.
-    x_centre, y_centre = (a.mean(0) * intercept for a in (rows, targets))
+    x_centre, y_centre = (_mean(a) * intercept for a in (rows, targets))
+    varying = ~(is_constant(rows) & intercept)
     weights, root, *spreads = _posterior(
-        on_device(rows - x_centre), targets - y_centre, noise_std, prior_std, intercept
+        on_device((rows - x_centre) * varying), targets - y_centre, noise_std, prior_std, intercept
     )
-    return nan_unless(ok, LinearFit(weights, root, x_centre, y_centre, *spreads))
+    fitted = LinearFit(weights, root, x_centre, y_centre, *spreads)
+    return nan_unless(ok, fitted.replace(names=column_names(x)))
+
+
+def _mean(values: AnyArray) -> AnyArray:
+    """About the first row, since a float32 sum of values with a large offset drifts."""
+    mean: AnyArray = values[0] + (values - values[0]).mean(0)
+    return mean
 
 
 def _features(x: ArrayLike) -> AnyArray:
@@ -178,7 +194,9 @@ def _posterior(
 ) -> tuple[Array, ...]:
     (rows, features), tiny = x.shape, np.finfo(x.dtype).eps
     lengths = jnp.linalg.norm(x, axis=0) if prior_std is None else jnp.ones_like(x[0])
-    lengths = jnp.where(lengths > 0, lengths, 1)
+    # An empty column has no scale from which to take a prior for its weight, which stays 0.
+    used = lengths > 0
+    lengths = jnp.where(used, lengths, 1)
     # With y as a last column, the triangle also holds the residual, free of cancellation.
     triangle = jnp.linalg.qr(jnp.column_stack([x / lengths, y]), mode="r")
     triangle = jnp.pad(triangle, ((0, features + 1 - len(triangle)), (0, 0)))
@@ -188,7 +206,7 @@ def _posterior(
     residual = triangle[-1, -1] ** 2 + tiny**2 * jnp.sum(y**2) + np.finfo(x.dtype).tiny
 
     # Each candidate is a weight's prior variance over the noise's.
-    ratios = jnp.logspace(-1, 14, 151, dtype=x.dtype) / features
+    ratios = jnp.logspace(-1, 14, 151, dtype=x.dtype) / jnp.maximum(used.sum(), 1)
     if prior_std is not None and noise_std is not None:
         ratios = jnp.full(1, (prior_std / noise_std) ** 2, x.dtype)
     gains = 1 + ratios[:, None] * singular**2
@@ -202,7 +220,7 @@ def _posterior(
     else:
         best = jnp.argmin(jnp.log(gains).sum(1) + misfits / noise_std**2)
         noise, dof = jnp.asarray(noise_std**2, x.dtype), jnp.asarray(jnp.inf, x.dtype)
-    spread, directions = ratios[best] / gains[best], axes.T / lengths[:, None]
+    spread, directions = ratios[best] / gains[best], axes.T * (used / lengths)[:, None]
     weights = directions @ (spread * singular * along)
     return weights, directions * jnp.sqrt(noise * spread), intercept * noise / rows, noise, dof
 

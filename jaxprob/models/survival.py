@@ -51,7 +51,8 @@ def weibull_survival(
         stress, slope = design_effects(rows, spells.failed)
         for factor in shape_by:
             codes, count = rows.groups[factor], rows.levels[factor]
-            shapes *= jnp.exp(pooled(f"{factor}_shape", factor, codes, count, 0.5, spells.failed))
+            own = pooled(f"{factor}_shape", factor, codes, count, 0.5, spells.failed, rows)
+            shapes *= jnp.exp(own)
     by_covariate("log_time_ratio", -slope / shape)
     at_zero = level - jnp.sum(slope * rows.centres)
     numpyro.deterministic("log_scale", jnp.log(spells.time_scale) - at_zero / shape)

@@ -181,7 +181,8 @@ def _one(tree: Any, axes: int) -> Any:
     """The shapes of a tree's arrays without their first axes, of series and time."""
 
     def shape(leaf: Array) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(leaf.shape[axes:], jax.typeof(leaf).dtype)
+        dtype = jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True)
+        return jax.ShapeDtypeStruct(leaf.shape[axes:], dtype)  # type: ignore[no-untyped-call]
 
     return jax.tree.map(shape, tree)
 
@@ -211,7 +212,7 @@ def _traced(
 ) -> _TracedModel:
     """Trace the model on the shapes of one series at one step."""
     initial = _traced_initial(model, count, key, inputs)
-    particles = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), initial.shapes)
+    particles = _one(initial.shapes, 0)
     transition = trace(_in_context(model, model.transition), key, particles, inputs)
     log_likelihood = trace(_in_context(model, model.log_likelihood), reading, particles, inputs)
     if (shape := log_likelihood.shapes.shape) != (count,):

@@ -13,11 +13,8 @@ from scipy import stats
 
 from jaxprob import inference
 
-TRACES = []
-
 
 def line(x, y=None):
-    TRACES.append(None)
     with numpyro.plate("term", 2):
         weights = numpyro.sample("weights", dist.Normal(0.0, 1e3))
     numpyro.deterministic("total", weights.sum())
@@ -62,9 +59,7 @@ def test_nuts_finds_the_exact_posterior_and_arviz_reads_it(fitted):
     assert found.ess == pytest.approx(az.ess(fitted)["weights"].to_numpy().min())
 
 
-def test_refits_in_threads_repeat_and_trace_nothing(fitted):
-    before = len(TRACES)
-
+def test_refits_in_threads_repeat_and_compile_nothing(fitted, compilations):
     def refit(seed):
         return inference.fit(
             line, *problem(1)[:2], seed=seed, num_samples=150, num_chains=2, quiet=True
@@ -72,7 +67,7 @@ def test_refits_in_threads_repeat_and_trace_nothing(fitted):
 
     with ThreadPoolExecutor(2) as pool:
         first, again, other = (tree.posterior["weights"] for tree in pool.map(refit, [0, 0, 1]))
-    assert len(TRACES) == before
+    assert not compilations
     assert first.equals(again)
     assert not first.equals(other)
 
@@ -167,3 +162,18 @@ def test_models_traced_in_two_threads_do_not_see_each_others_sites():
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(simulate, "ab")) == [["a"], ["b"]]
+
+
+def test_svi_that_narrows_a_group_spread_is_not_trusted():
+    def intercepts(y):
+        spread = numpyro.sample("spread", dist.HalfNormal())
+        effects = spread * numpyro.sample("z", dist.Normal().expand([37]))
+        numpyro.sample("y", dist.Normal(effects, 0.03), obs=y)
+
+    y = np.random.default_rng(0).normal(0, 0.1, 37)
+    grid = np.linspace(0.03, 0.3, 500)
+    exact = np.exp(stats.norm.logpdf(y[:, None], 0, np.hypot(grid, 0.03)).sum(0))
+    width = np.sqrt(np.cov(grid, aweights=exact))
+    for seed in range(8):
+        tree = inference.fit(intercepts, y, method="svi", seed=seed, quiet=True)
+        assert tree.posterior["spread"].std() > 0.8 * width or not inference.diagnose(tree).trusted

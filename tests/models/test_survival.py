@@ -139,7 +139,7 @@ def test_kaplan_meier_matches_scipy_and_counts_entry_from_just_after():
 def test_new_rows_are_encoded_like_the_old():
     seen = models.design(pl.DataFrame({"a": [1, 3], "b": [5, 5]}), pl.DataFrame({"g": [10, 2]}))
     new = models.design({"b": [6, 5], "a": [2, 0]}, {"g": [10.0, 7.0]}, like=seen)
-    assert new.covariates.tolist() == [[0, 1], [-2, 0]]
+    assert new.covariates.tolist() == [[0, 0], [-2, 0]]
     assert [new.coords["g"][code] for code in new.groups["g"]] == ["10", "(unseen)"]
 
 
