@@ -46,11 +46,16 @@ def inputs(dtype=np.float32):
     named = {
         "x features": x,
         "test_features": x + 0.3,
-        "logits": logits,
+        "few_x": x[:40],
+        "few_y": targets[:40],
+        "logits test_logits": logits,
+        "stacked_logits": logits.reshape(4, -1, 12),
+        "sets": probs > 0.05,
+        "folds": np.arange(ROWS) % 20,
         "probs test_probs": probs,
         "log_probs log_likelihoods": np.log(probs),
         "labels tokens": (logits + rng.gumbel(size=logits.shape)).argmax(1),
-        "mean predictions location log_rates a": mean,
+        "mean predictions test_predictions location a": mean,
         "std scale rate weights uncertainty unfamiliar exposure": std,
         "targets data y outcomes b": targets,
         "scores test_scores losses familiar times": np.abs(noise),
@@ -62,8 +67,14 @@ def inputs(dtype=np.float32):
         "prob propensities policy risk confidence": chance,
         "acted covered correct errors failed": rng.random(ROWS) < chance,
         "counts": rng.poisson(std),
+        "successes": np.array(3),
+        "odds log_rates": mean,
         "best": np.array(0.0),
         "initial": probs[0],
+        "evidence": np.log(probs[0]),
+        "series": targets.reshape(20, -1),
+        "answers": logits.argmax(1).reshape(-1, 5),
+        "surviving": 0.97 * moves / moves.sum(1, keepdims=True),
         "transition": moves / moves.sum(1, keepdims=True),
         "observations": x.reshape(4, -1, 3) + 3 * (np.arange(ROWS // 4) // 10 % 2)[:, None],
     }
@@ -101,11 +112,15 @@ def gp_posterior(x, y):
     return gp.condition(gp.Matern(), x, y, noise_variance=0.5)
 
 
-def with_predictions(fit, at):
-    def call(*args):
-        return fit(*args).predict(args[at])
+def with_predictions(module, name, new):
+    """Fit, and predict for the input named `new`."""
 
-    call.__signature__ = inspect.Signature(list(map(_parameter, required(fit))))
+    def call(*args):
+        return getattr(module, name)(*args[: len(needed)]).predict(args[names.index(new)])
+
+    needed = required(getattr(module, name))
+    names = needed + [new] * (new not in needed)
+    call.__signature__ = inspect.Signature(list(map(_parameter, names)))
     return call
 
 
@@ -124,6 +139,7 @@ WALK = particle.ParticleModel(
     lambda key, x, _: x + jax.random.normal(key, x.shape),
     lambda y, x, _: -0.5 * (y - x) ** 2,
 )
+BRIEF = deep.Training(200)
 LINE = {"x": bayesopt.Real(0, 1)}
 REPAIRS = "histogram", "isotonic", "matrix", "spline", "temperature", "vector"
 
@@ -131,19 +147,19 @@ KERNELS = {
     "likelihood.bernoulli": lambda correct, prob: likelihood.bernoulli(correct, prob),
     "likelihood.categorical": lambda labels, probs: likelihood.categorical(labels, probs),
     "likelihood.poisson": lambda counts, rate: likelihood.poisson(counts, rate),
-    "likelihood.poisson_loss": lambda mean, counts: likelihood.poisson_loss(mean, counts),
-    "likelihood.fit": lambda data: likelihood.fit(normal, np.zeros(2, data.dtype), data),
+    "likelihood.poisson_loss": lambda log_rates, counts: likelihood.poisson_loss(log_rates, counts),
+    "likelihood.fit": lambda data: likelihood.fit(normal, np.zeros(2, "f"), data),
     "likelihood.fit_bernoulli": lambda correct: likelihood.fit_bernoulli(correct),
     "likelihood.fit_categorical": lambda labels: likelihood.fit_categorical(labels, 12),
     "likelihood.fit_poisson": lambda counts: likelihood.fit_poisson(counts),
-    "bootstrap.proportion_interval": lambda counts: bootstrap.proportion_interval(counts[0], 50),
+    "bootstrap.proportion_interval": lambda successes: bootstrap.proportion_interval(successes, 50),
     **{
-        f"calibration.fit_{r}": with_predictions(getattr(calibration, f"fit_{r}"), 0)
+        f"calibration.fit_{r}": with_predictions(calibration, f"fit_{r}", "test_logits")
         for r in REPAIRS
     },
-    "calibration.fit_beta": lambda mean, correct: calibration.fit_beta(mean, correct).predict(mean),
-    "calibration.fit_platt": lambda mean, correct: calibration.fit_platt(mean, correct).predict(
-        mean
+    "calibration.fit_beta": lambda odds, correct: calibration.fit_beta(odds, correct).predict(odds),
+    "calibration.fit_platt": lambda odds, correct: calibration.fit_platt(odds, correct).predict(
+        odds
     ),
     "calibration.drift_monitor": lambda probs, labels: calibration.drift_monitor().update(
         probs, labels
@@ -157,12 +173,14 @@ KERNELS = {
     "conformal.run_stream": lambda scores: conformal.run_stream(
         conformal.tracking_init(scores), scores
     ),
-    "conformal.evaluate_sets": lambda probs, labels: conformal.evaluate_sets(probs > 0.05, labels),
-    "conformal.fit_covariate_shift": with_predictions(conformal.fit_covariate_shift, 1),
-    "conformal.fit_intervals": with_predictions(conformal.fit_intervals, 0),
-    "conformal.fit_sets": with_predictions(conformal.fit_sets, 0),
-    "conformal.fit_cv_plus": lambda mean, y, samples: conformal.fit_cv_plus(
-        mean, y, np.arange(ROWS) % 20
+    "conformal.evaluate_sets": lambda sets, labels: conformal.evaluate_sets(sets, labels),
+    "conformal.fit_covariate_shift": with_predictions(
+        conformal, "fit_covariate_shift", "test_features"
+    ),
+    "conformal.fit_intervals": with_predictions(conformal, "fit_intervals", "test_predictions"),
+    "conformal.fit_sets": with_predictions(conformal, "fit_sets", "test_probs"),
+    "conformal.fit_cv_plus": lambda mean, y, folds, samples: conformal.fit_cv_plus(
+        mean, y, folds
     ).predict(samples),
     "conformal.fit_lifetime_bounds": lambda std, times: conformal.fit_lifetime_bounds(
         std, times
@@ -170,24 +188,24 @@ KERNELS = {
     "decision.one_step_saving": lambda risk: decision.one_step_saving(
         risk, action_cost=1, event_cost=9
     ),
-    "decision.optimal_replacement": lambda initial, transition: decision.optimal_replacement(
-        initial, 0.97 * transition, np.ones(50), replace_cost=1, failure_cost=9
+    "decision.optimal_replacement": lambda initial, surviving: decision.optimal_replacement(
+        initial, surviving, np.ones(50), replace_cost=1, failure_cost=9
     ),
     "decision.value_of_looking": lambda logits, probs: decision.value_of_looking(logits, probs),
-    "gp.condition": lambda x, y: gp_posterior(x, y).predict(x + 0.1),
+    "gp.condition": lambda x, y, test_features: gp_posterior(x, y).predict(test_features),
     "gp.log_likelihood": lambda x, y: gp.log_likelihood(gp.Matern(), x, y, noise_variance=0.5),
-    "gp.fit": lambda x, y: gp.fit(x[:40], y[:40]).predict(x),
+    "gp.fit": lambda few_x, few_y, test_features: gp.fit(few_x, few_y).predict(test_features),
     "deep.dropout": lambda key, x: deep.dropout(key, x, 0.1),
-    "deep.from_logits": lambda logits: deep.from_logits(logits.reshape(4, -1, 12)),
-    "deep.token_scores": lambda logits, tokens: deep.token_scores(logits[None], tokens[None]),
-    "deep.fit_laplace_features": lambda x, labels: deep.fit_laplace_features(
+    "deep.from_logits": lambda stacked_logits: deep.from_logits(stacked_logits),
+    "deep.token_scores": lambda logits, tokens: deep.token_scores(logits, tokens),
+    "deep.fit_laplace_features": lambda x, labels, test_features: deep.fit_laplace_features(
         x, labels, likelihood="categorical", num_classes=12
-    ).predict(x),
+    ).predict(test_features),
     "hmm.fit": lambda key, observations: hmm.fit(key, observations, 2, "full_gaussian"),
     "hmm.forecast": lambda transition, probs: hmm.forecast(transition, probs, 5),
     "hmm.sample": lambda key, initial, transition: hmm.sample(key, initial, transition, (ROWS,)),
-    "hmm.step": lambda initial, transition, log_probs: hmm.step(
-        initial, transition, hmm.init(initial), log_probs[0]
+    "hmm.step": lambda initial, transition, evidence: hmm.step(
+        initial, transition, hmm.init(initial), evidence
     ),
     "kalman.filter": lambda y: kalman.filter(TREND, y),
     "kalman.smooth": lambda y: kalman.smooth(TREND, y),
@@ -199,9 +217,7 @@ KERNELS = {
     "kalman.sample": lambda key: kalman.sample(key, TREND, (ROWS,)),
     "kalman.local_level": lambda std: kalman.local_level(std[0], std[1]),
     "kalman.local_trend": lambda std: kalman.local_trend(std[0], std[1], std[2]),
-    "particle.filter": lambda key, y: particle.filter(
-        key, WALK, y.reshape(20, -1), num_particles=99
-    ),
+    "particle.filter": lambda key, series: particle.filter(key, WALK, series, num_particles=99),
     "particle.init": lambda key: particle.init(key, WALK),
     "particle.step": lambda key, best: particle.step(WALK, particle.init(key, WALK), best),
     "bayesopt.maximize_acquisition": lambda key: bayesopt.maximize_acquisition(
@@ -210,11 +226,13 @@ KERNELS = {
     "bayesopt.minimize_compiled": lambda key: (
         bayesopt.minimize_compiled(key, bowl, LINE, budget=10).best_value
     ),
-    "bayesopt.thompson_sample": lambda key, x, y: bayesopt.thompson_sample(key, gp_posterior(x, y))(
-        x
-    ),
+    "bayesopt.thompson_sample": lambda key, x, y, test_features: bayesopt.thompson_sample(
+        key, gp_posterior(x, y)
+    )(test_features),
     "models.age_basis": lambda times: models.age_basis(times, jnp.arange(4.0)),
-    "models.fit_linear_regression": with_predictions(models.fit_linear_regression, 0),
+    "models.fit_linear_regression": with_predictions(
+        models, "fit_linear_regression", "test_features"
+    ),
 }
 """These run under `jit`."""
 
@@ -264,10 +282,10 @@ def density_and_slope(name, arrays):
 
 
 def trained(fit, start):
-    def call(key, x, y):
+    def call(key, x, y, test_features):
         first = weights_from if start == "function" else weights_from(key)
-        options = {"likelihood": "gaussian", "training": deep.Training(200)}
-        return fit(key, network, first, x, y, **options).predict(x)
+        options = {"likelihood": "gaussian", "training": BRIEF}
+        return fit(key, network, first, x, y, **options).predict(test_features)
 
     return call
 
@@ -287,20 +305,24 @@ DRIVERS = {
         f"deep.fit_{n}": trained(getattr(deep, f"fit_{n}"), "weights")
         for n in ("network", "dropout", "swag", "variational")
     },
-    "deep.mc_dropout": lambda key, x, y: deep.mc_dropout(
+    "deep.mc_dropout": lambda key, x, y, test_features: deep.mc_dropout(
         key, network, weights_from(key), x, y, likelihood="gaussian"
-    ).predict(x),
+    ).predict(test_features),
     "deep.confidence_report": deep.confidence_report,
-    "deep.fit_regressor": lambda key, x, y: deep.fit_regressor(key, x, y).predict(x),
-    "deep.fit_classifier": lambda key, x, correct: deep.fit_classifier(key, x, correct).predict(x),
-    "deep.fit_laplace": lambda key, x, y: deep.fit_laplace(
+    "deep.fit_regressor": lambda key, x, y, test_features: deep.fit_regressor(
+        key, x, y, training=BRIEF
+    ).predict(test_features),
+    "deep.fit_classifier": lambda key, x, correct, test_features: deep.fit_classifier(
+        key, x, correct, training=BRIEF
+    ).predict(test_features),
+    "deep.fit_laplace": lambda key, x, y, test_features: deep.fit_laplace(
         hidden_layer, weights_from(key), x, y, likelihood="gaussian"
-    ),
+    ).predict(test_features),
     "deep.evaluate": lambda means, stds, y: deep.evaluate(deep.from_regressions(means, stds), y),
     "deep.fit_deferral": lambda uncertainty, errors: deep.fit_deferral(uncertainty, errors, 0.7),
     "deep.parse_confidence": lambda: deep.parse_confidence(["Confidence: 90%", "7/10"] * 100),
-    "deep.self_consistency": lambda labels: deep.self_consistency(labels.reshape(-1, 5).tolist()),
-    "calibration.fit": calibration.fit,
+    "deep.self_consistency": deep.self_consistency,
+    "calibration.fit": with_predictions(calibration, "fit", "test_logits"),
     "conformal.coverage_band": lambda: conformal.coverage_band(500, 1500),
     "kalman.fit_local_level": lambda y: kalman.fit_local_level(y),
     "kalman.fit_local_trend": lambda y: kalman.fit_local_trend(y),

@@ -49,6 +49,7 @@ def as_array(
         array = values
     else:
         try:
+            values = _with_masks_joined(values)
             array = _on_host(values)
             if array.dtype == object:
                 array = _numbers_in(array)
@@ -111,13 +112,26 @@ def _numbers_in(cells: NDArray[Any]) -> NDArray[Any]:
         return np.where(np.vectorize(is_missing, [bool])(cells), np.nan, cells).astype(float)
 
 
-def _masked_entries(values: Any) -> NDArray[np.bool_] | None:
-    """The mask of a NumPy masked array, or of a list of them, if it hides anything."""
+def _with_masks_joined(values: Any) -> Any:
+    """A list of masked arrays as one, whose masks NumPy would otherwise drop."""
     nested = isinstance(values, list | tuple) and values and not np.isscalar(values[0])
     if nested and any(isinstance(item, np.ma.MaskedArray) for item in values):
-        values = np.ma.stack(values)
+        return np.ma.stack(values)
+    return values
+
+
+def _masked_entries(values: Any) -> NDArray[np.bool_] | None:
+    """The mask of a NumPy masked array, if it hides anything."""
     hides = isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values)
     return np.ma.getmaskarray(values) if hides else None
+
+
+def as_cells(values: Any) -> NDArray[Any]:
+    """An array of Python objects, in which a masked entry is None."""
+    cells, hidden = np.array(values, object), _masked_entries(values)
+    if hidden is not None:
+        cells[hidden] = None
+    return cells
 
 
 def as_labels(values: Any, name: str) -> AnyArray:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprob._arrays import AnyArray, Floats, as_array, is_half, is_literal, is_traced
-from jaxprob._columns import is_constant
+from jaxprob._columns import centre_and_scale, is_constant
 from jaxprob._kernel import in_float64
 
 _SAMPLE_ROWS = 1024
@@ -49,8 +49,19 @@ def require_precision(array: Any, name: str) -> None:
     if array.dtype.kind in "iu":
         if array.min() < -(2**31) or array.max() >= 2**31:
             raise ValueError(f"{name} has whole numbers beyond int32, which would wrap: {remedy}")
-    elif needs_float64(array):
+    elif _loses_spread(array):
         raise ValueError(f"{name} would lose its spread in float32: {remedy}")
+
+
+def _loses_spread(values: Floats) -> bool:
+    """Whether float32 would overflow, or round some column by a hundredth of its spread."""
+    if values.dtype != np.float64 or values.ndim == 0:
+        return False
+    centre, scale = centre_and_scale(_gaps_filled(values[:: len(values) // _SAMPLE_ROWS | 1]))
+    limits = np.finfo(np.float32)
+    return bool(
+        ((limits.eps * np.abs(centre) > 0.01 * scale) | (np.abs(centre) > limits.max)).any()
+    )
 
 
 def at_needed_precision[T](function: Callable[..., T], *args: Any) -> T:

@@ -113,7 +113,9 @@ def _mapped(function: Callable[[Any], Any], node: Any) -> Any:
     changed = [_mapped(function, child) for child in children]
     if all(new is old for new, old in zip(changed, children, strict=True)):
         return node
-    if isinstance(node, Record) or hasattr(node, "_fields"):
+    if isinstance(node, Record):
+        return type(node)(**dict(zip(vars(node), changed, strict=True)))
+    if hasattr(node, "_fields"):
         return type(node)(*changed)
     return dict(zip(node, changed, strict=True)) if isinstance(node, dict) else type(node)(changed)
 

@@ -13,12 +13,14 @@ from jaxprob._arrays import is_traced
 _WIDTH, _MOST_VALUES = 100, 8
 
 
-def static(*, default: Any = dataclasses.MISSING) -> Any:
+def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
     """Declare a hashable field that is part of the tree's structure rather than a leaf."""
-    return dataclasses.field(default=default, metadata={"static": True})
+    return dataclasses.field(default=default, kw_only=kw_only, metadata={"static": True})
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+@dataclass_transform(
+    frozen_default=True, eq_default=False, field_specifiers=(static, dataclasses.field)
+)
 class Record:
     """Subclasses become frozen dataclasses, registered with JAX and with `jaxprob.storage`.
 

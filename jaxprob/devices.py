@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxprob._arrays import is_traced
+from jaxprob._traced import Traced, trace
 
 __all__ = ["spread", "use"]
 
@@ -44,23 +45,27 @@ def use(devices: Sequence[Any]) -> Iterator[None]:
 def spread[T](function: Callable[..., T]) -> Callable[..., T]:
     """Like `jax.jit(jax.vmap(function))`, with each device taking a share of the first axis.
 
-    The number of replicates need not be a multiple of the number of devices.
+    The number of replicates need not be a multiple of the number of devices. The function is
+    traced on each call, so it sees its globals as they then are. It compiles only if it changed.
 
     Examples:
         >>> spread(lambda x, y: x * y)(jnp.arange(3), jnp.array([2, 2, 5])).tolist()
         [0, 2, 10]
     """
 
-    @partial(jax.jit, static_argnums=0)
-    def compiled(mesh: Mesh | None, *args: Any) -> T:
-        return share(lambda _, rows: jax.vmap(function)(*rows), mesh, None, args)
-
     @wraps(function)
     def call(*args: Any) -> T:
-        result: T = compiled(mesh_for(args), *args)
+        row = jax.eval_shape(lambda rows: jax.tree.map(lambda x: x[0], rows), args)
+        traced = trace(function, *row, differentiated=is_traced(args))
+        result: T = _mapped(mesh_for(args), traced, args)
         return result
 
     return call
+
+
+@partial(jax.jit, static_argnums=0)
+def _mapped(mesh: Mesh | None, function: Traced, args: Any) -> Any:
+    return share(lambda function, rows: jax.vmap(function)(*rows), mesh, function, args)
 
 
 def mesh_for(inputs: Any, *, large: bool = True) -> Mesh | None:

@@ -77,14 +77,14 @@ def fit_isotonic(
         from_probs: Likewise.
         prior: Static. Imagined rows: this many events at the lowest forecast, and as many
             non-events at the highest. With zero, only a floor of 1e-12 keeps the ends open.
-        keep_order: Static. Join the centres of the steps, so that different forecasts stay
-            different. False gives the textbook staircase.
+        keep_order: Static. Tilt each step towards its neighbours, by at most its standard
+            error, and keep different forecasts different. False gives the textbook staircase.
         max_knots: Static. With more rows than this, neighbours are first pooled in equal groups.
     """
     if not prior >= 0 or max_knots < 2:
         raise ValueError(f"need prior >= 0 and max_knots >= 2; got {prior}, {max_knots}")
-    data, ok = check_training(logits, labels, weights, from_probs)
-    return nan_unless(ok, solve_isotonic(data, prior, keep_order, max_knots))
+    data, source = check_training(logits, labels, weights, from_probs)
+    return source.finish(solve_isotonic(data, prior, keep_order, max_knots))
 
 
 @entry
@@ -102,11 +102,11 @@ def fit_histogram(
     Each bin gets one imagined row at its middle, so an empty bin keeps its meaning and none gives 0
     or 1. `num_bins` and `bins` are as for `ece`, the other arguments as for `fit_temperature`.
     """
-    data, ok = check_training(logits, labels, weights, from_probs)
+    data, source = check_training(logits, labels, weights, from_probs)
     probs = _class_probs(data.logits)
     edges, edges_ok = bin_edges(Events(probs, data.labels, data.weights), num_bins, bins)
     fitted: HistogramBinning = _frequencies(data, probs, edges)
-    return nan_unless(ok & edges_ok, fitted)
+    return source.finish(nan_unless(edges_ok, fitted))
 
 
 def solve_isotonic(
@@ -146,13 +146,28 @@ def _isotonic(
         padded = rows.at[first].add(prior).at[last].add(prior)
         blocks, values = _pool_violators(events.at[first].add(prior), padded)
         if keep_order:
-            moment, rows = (jax.ops.segment_sum(v, blocks, size)[blocks] for v in (moment, rows))
+            values = _tilted(values, blocks, rows)
         centres = ratio(moment, rows)
         knots = jnp.where(rows > 0, centres, centres[first])
         return jax.lax.cummax(knots), values
 
     knots, values = jax.lax.map(one_class, (odds, _outcomes(data), order))
     return IsotonicRegression(**data.input_kind, knots=knots, values=values, keep_order=keep_order)
+
+
+def _tilted(values: Array, blocks: Array, rows: Array) -> Array:
+    """Join the steps' middle rows by straight lines, moving no value by over its standard error.
+
+    Distance is counted in rows, since a forecast of 0 or 1 is as far away as its floor puts it.
+    """
+    passed = jnp.cumsum(rows)
+    places = jax.lax.cummax(jnp.where(rows > 0, passed - rows / 2, 0))
+    sizes, moments = (
+        jax.ops.segment_sum(v, blocks, len(rows))[blocks] for v in (rows, rows * places)
+    )
+    joined = jnp.interp(places, jax.lax.cummax(ratio(moments, sizes)), values)
+    errors = jnp.sqrt(ratio(values * (1 - values), sizes))
+    return jnp.clip(joined, values - errors, values + errors)
 
 
 def _pool_violators(events: Array, rows: Array) -> tuple[Array, Array]:

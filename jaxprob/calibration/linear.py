@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import ArrayLike, nan_unless
+from jaxprob._arrays import ArrayLike
 from jaxprob._entry import entry
 from jaxprob._optimize import minimize
 from jaxprob._precision import exact_products
@@ -63,9 +63,9 @@ def fit_spline(
     It keeps the accuracy, as a temperature does, yet can repair the middle and the tails apart,
     such as a forest's zeros. Arguments are as for `fit_temperature`.
     """
-    data, ok = check_training(logits, labels, weights, from_probs)
+    data, source = check_training(logits, labels, weights, from_probs)
     fitted: LinearScaling = solve_linear(data, jnp.inf, jnp.inf, bent=True, mixed=False)
-    return nan_unless(ok, fitted)
+    return source.finish(fitted)
 
 
 @entry
@@ -89,10 +89,10 @@ def fit_vector(
             deviations are 0.2 for a scale and 0.5 for a bias. Zero gives maximum likelihood.
         spline: Static. Fit the curve of `fit_spline` as well.
     """
-    data, ok = check_training(logits, labels, weights, from_probs)
+    data, source = check_training(logits, labels, weights, from_probs)
     _check_strength(strength)
     fitted: LinearScaling = solve_linear(data, strength, jnp.inf, bent=spline, mixed=False)
-    return nan_unless(ok, fitted)
+    return source.finish(fitted)
 
 
 @entry
@@ -109,12 +109,12 @@ def fit_matrix(
 
     Arguments are as for `fit_vector`. Off the diagonal the prior deviation is `0.1 / sqrt(k)`.
     """
-    data, ok = check_training(logits, labels, weights, from_probs)
+    data, source = check_training(logits, labels, weights, from_probs)
     _check_strength(strength)
     if data.logits.shape[1] > MAX_MATRIX_CLASSES:
         raise ValueError(f"fit_matrix takes up to {MAX_MATRIX_CLASSES} classes; use fit_vector")
     fitted: LinearScaling = solve_linear(data, strength, strength, bent=spline, mixed=True)
-    return nan_unless(ok, fitted)
+    return source.finish(fitted)
 
 
 @jax.jit(static_argnames=("bent", "mixed"))

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxprob._arrays import ArrayLike, nan_unless
+from jaxprob._arrays import ArrayLike
 from jaxprob._entry import entry
 from jaxprob._optimize import newton
 from jaxprob._precision import exact_products
@@ -50,9 +50,9 @@ def fit_platt(
     Labels are softened as Platt proposed, so separable data give a finite slope. Arguments are as
     for `fit_temperature`, with two classes.
     """
-    data, ok = check_training(logits, labels, weights, from_probs)
+    data, source = check_training(logits, labels, weights, from_probs)
     fitted: PlattScaling = solve_platt(data)
-    return nan_unless(ok, fitted)
+    return source.finish(fitted)
 
 
 @entry
@@ -67,9 +67,9 @@ def fit_beta(
 
     Arguments and softened labels are as for `fit_platt`.
     """
-    data, ok = check_training(logits, labels, weights, from_probs)
+    data, source = check_training(logits, labels, weights, from_probs)
     fitted: BetaScaling = solve_beta(data)
-    return nan_unless(ok, fitted)
+    return source.finish(fitted)
 
 
 @jax.jit

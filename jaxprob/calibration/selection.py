@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import ArrayLike, is_traced, library, nan_unless
+from jaxprob._arrays import ArrayLike, is_traced, library
 from jaxprob._blocks import on_device
 from jaxprob._entry import entry
 from jaxprob._progress import progress
@@ -96,7 +96,7 @@ def fit(
     """
     if num_folds < 2 or not margin >= 0:
         raise ValueError(f"need num_folds >= 2 and margin >= 0; got {num_folds}, {margin}")
-    data, ok = check_training(logits, labels, weights, from_probs)
+    data, source = check_training(logits, labels, weights, from_probs)
     sample, folds = _sample_and_folds(data, num_folds, seed)
     solvers = _candidates(min(np.shape(labels)[0], len(folds)), data.logits.shape[1])
     totals = jnp.stack(
@@ -113,7 +113,7 @@ def fit(
     chosen = ChosenRepair(
         **data.input_kind, methods=tuple(solvers), losses=losses, choice=choice, fits=fits
     )
-    return nan_unless(ok, chosen)
+    return source.finish(chosen)
 
 
 def _candidates(count: int, num_classes: int) -> dict[str, _Solver]:

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import ArrayLike, nan_unless
+from jaxprob._arrays import ArrayLike
 from jaxprob._blocks import by_blocks
 from jaxprob._entry import entry
 from jaxprob._weights import weighted_mean
 from jaxprob.calibration._repair import Repair, Training, check_training
 
 BOUNDS = (1e-4, 1e4)
-_MAX_ITERS = 60
+_MAX_ITERS, _SAMPLE_ROWS = 60, 1024
 _LOWEST = -80.0  # Exponents stop here, short of underflow, so that -inf needs no other care.
 
 
@@ -47,7 +47,7 @@ def fit_temperature(
     *,
     weights: ArrayLike | None = None,
     from_probs: bool | None = None,
-    bounds: tuple[float, float] = BOUNDS,
+    bounds: tuple[float, float] | None = None,
 ) -> TemperatureScaling:
     """Solve for the temperature with the least log loss, on data the model was not trained on.
 
@@ -56,24 +56,28 @@ def fit_temperature(
             impossible; a row where it happened is left out, as no temperature can help it.
         labels: `(n,)` column numbers, or 0 and 1.
         weights: `(n,)` relative weights.
-        from_probs: Static. True if `logits` holds probabilities, here and in `predict`; they are
-            floored at 1e-12. When it is not given, values that look like probabilities are refused.
-        bounds: The lowest and highest temperature.
+        from_probs: Static. True if `logits` holds probabilities, here and in `predict`. A zero
+            counts as 1e-12, or as the least positive one if that is smaller. When it is not given,
+            values that look like probabilities are refused.
+        bounds: The lowest and highest temperature. By default 1e-4 and 1e4, and further out for
+            logits that differ by far less or far more than 1.
 
     Examples:
         >>> fitted = fit_temperature([4.0, 4.0, 4.0, 4.0], [1, 1, 1, 0])
         >>> print(f"{fitted.temperature:.3f} {fitted.predict([4.0])[0]:.3f}")
         3.641 0.750
     """
-    if not 0 < bounds[0] < bounds[1] < float("inf"):
+    if bounds is not None and not 0 < bounds[0] < bounds[1] < float("inf"):
         raise ValueError(f"bounds must be finite, positive and increasing; got {bounds}")
-    data, ok = check_training(logits, labels, weights, from_probs)
+    data, source = check_training(logits, labels, weights, from_probs)
     fitted: TemperatureScaling = solve_temperature(data, bounds)
-    return nan_unless(ok, fitted)
+    return source.finish(fitted)
 
 
 @jax.jit
-def solve_temperature(data: Training, bounds: tuple[float, float] = BOUNDS) -> TemperatureScaling:
+def solve_temperature(
+    data: Training, bounds: tuple[float, float] | None = None
+) -> TemperatureScaling:
     """At the minimum, the logit that the forecast expects equals the label's, on average.
 
     Measured down from the top logit and on log scales, that equation is nearly a straight line in
@@ -98,13 +102,26 @@ def solve_temperature(data: Training, bounds: tuple[float, float] = BOUNDS) -> T
         )
         return jnp.log(expected / mean_gap) + log_temperature, variance / expected
 
-    low, high = jnp.log(jnp.asarray(bounds, top.dtype))
+    if bounds is None:
+        low, high = _log_bounds(data, top)
+    else:
+        low, high = jnp.log(jnp.asarray(bounds, top.dtype))
     root = _increasing_root(excess_and_slope, low, high)
     at_bound = (root.at <= low + 1e-3) | (root.at >= high - 1e-3)
     converged = root.done & ~at_bound
     return TemperatureScaling(
         **data.input_kind, temperature=jnp.exp(root.at), at_bound=at_bound, converged=converged
     )
+
+
+def _log_bounds(data: Training, top: Array) -> tuple[Array, Array]:
+    """`BOUNDS`, widened to reach a hundred times beyond the spread of a sample of the logits."""
+    stride = len(top) // _SAMPLE_ROWS | 1
+    gaps = jax.lax.stop_gradient(top[::stride, None] - data.logits[::stride])
+    spread = weighted_mean(jnp.where(gaps < jnp.inf, gaps, 0).max(axis=1), data.weights[::stride])
+    spread = jnp.where(spread > 0, spread, 1)
+    low, high = jnp.minimum(BOUNDS[0], spread / 100), jnp.maximum(BOUNDS[1], spread * 100)
+    return jnp.log(low), jnp.log(high)
 
 
 class _Root(NamedTuple):

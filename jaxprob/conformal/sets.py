@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, library
+from jaxprob._columns import column_names, require_order
 from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob._record import Record, static
@@ -32,6 +33,7 @@ class LabelSets(Record):
         by_class: Whether each class has its own threshold.
         allow_empty: If false, an empty set gets the most probable label.
         binary: Whether probabilities come as `(m,)`, those of the second class.
+        columns: The names of the probabilities' columns, if they came as a frame.
     """
 
     threshold: Threshold
@@ -42,6 +44,7 @@ class LabelSets(Record):
     by_class: bool = static()
     allow_empty: bool = static()
     binary: bool = static()
+    columns: tuple[str, ...] | None = static(default=None)
 
     def __repr__(self) -> str:
         kind = f"{self.score.name}{'' if self.key is None else ', randomised'}"
@@ -69,6 +72,7 @@ class LabelSets(Record):
         table = rows.probabilities(probs, "probs", binary=self.binary)
         if table.shape[-1] != len(self.classes):
             raise ValueError(f"probs must have {len(self.classes)} classes; got {table.shape}")
+        require_order(probs, self.columns, "probs")
         if self.key is None:
             require_as_fitted("key", key, False)
         if self.class_weights is None:
@@ -159,7 +163,8 @@ def fit_sets(
     threshold = calibrate(scores, parse_alpha(alpha), rows, codes, names, masses, noun=noun)
     if names is None:
         threshold.warn_if_outweighed(None, shift)
-    return LabelSets(threshold, rule, key, shift, columns, by_class, allow_empty, given.ndim == 1)
+    settings = by_class, allow_empty, given.ndim == 1, column_names(probs)
+    return LabelSets(threshold, rule, key, shift, columns, *settings)
 
 
 def _label_score(

@@ -8,10 +8,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats, library, nan_unless, require_finite
+from jaxprob._columns import Names, by_name, centre_and_scale, column_names
 from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob._optimize import minimize
-from jaxprob._record import Record
+from jaxprob._record import Record, static
 from jaxprob._weights import as_counts, check_weights, on_host, or_ones
 from jaxprob.conformal._inputs import Rows, class_names
 
@@ -24,9 +25,10 @@ class CovariateShift(Record):
         converged: Whether the logistic regression converged.
         weights: `(n,)` the ratio at each calibration point, with mean 1.
         centre: `(d,)` what is subtracted from the features.
-        spread: `(d,)` what they are then divided by.
+        spread: `(d,)` what they are then divided by; infinite for a constant one.
         coefficients: `(degree, d)` of the log ratio, on powers of those features.
         intercept: Of the log ratio.
+        columns: The features' names, if they came as a frame.
     """
 
     effective_sample_size: Array
@@ -36,11 +38,12 @@ class CovariateShift(Record):
     spread: AnyArray
     coefficients: Array
     intercept: Array
+    columns: Names = static(default=None)
 
     @entry
     def predict(self, features: ArrayLike) -> Array:
         """`(m,)` weights for test points with `(m, d)` features."""
-        x, ok = _features(features, "features")
+        x, ok = _features(by_name(features, self.columns, "features"), "features")
         if x.shape[1] != len(self.centre):
             raise ValueError(f"features must have {len(self.centre)} columns; got {x.shape}")
         standard = (x - self.centre) / self.spread
@@ -93,10 +96,9 @@ def fit_covariate_shift(
             also those in spread.
         ridge: The precision of a normal prior on each standardised coefficient.
     """
-    (x, ok), (z, test_ok) = (
-        _features(features, "features"),
-        _features(test_features, "test_features"),
-    )
+    names = column_names(features) or column_names(test_features)
+    x, ok = _features(features, "features")
+    z, test_ok = _features(by_name(test_features, names, "test_features"), "test_features")
     if x.shape[1] != z.shape[1] or not (len(x) and len(z)):
         raise ValueError(f"both sets need rows, and the same columns; got {x.shape}, {z.shape}")
     if degree < 1 or not ridge > 0:
@@ -104,14 +106,16 @@ def fit_covariate_shift(
     # Host data are standardised before JAX can round away their spread.
     xp = library(x, z)
     both = xp.concatenate([x, z])
-    centre, spread = both.mean(axis=0), xp.where(xp.ptp(both, axis=0) > 0, both.std(axis=0), 1)
+    centre, spread = centre_and_scale(both)
     standard, tested = (both - centre) / spread, np.arange(len(both)) >= len(x)
     coefficients, intercept, converged = _discriminate(
         standard, tested, None, ridge=ridge, degree=degree
     )
     weights = _weights(standard[: len(x)], coefficients=coefficients, intercept=intercept)
     size = effective_sample_size(weights)
-    fitted = CovariateShift(size, converged, weights, centre, spread, coefficients, intercept)
+    fitted = CovariateShift(
+        size, converged, weights, centre, spread, coefficients, intercept, names
+    )
     return nan_unless(ok & test_ok, fitted)
 
 

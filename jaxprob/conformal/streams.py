@@ -103,7 +103,7 @@ def adaptive_init(
 @entry
 def adaptive_step(state: AdaptiveState, score: ArrayLike) -> tuple[AdaptiveState, StreamStep]:
     """Take in one score. NaN, a missing one, leaves the state as it is."""
-    return _adaptive_step(state, as_floats(score, "score", ndim=0))  # type: ignore[no-any-return]
+    return _adaptive_step(state, as_floats(score, "score", ndim=0, gaps=True))  # type: ignore[no-any-return]
 
 
 @entry
@@ -135,7 +135,7 @@ def tracking_init(
 @entry
 def tracking_step(state: TrackingState, score: ArrayLike) -> tuple[TrackingState, StreamStep]:
     """Take in one score. NaN, a missing one, leaves the state as it is."""
-    return _tracking_step(state, as_floats(score, "score", ndim=0))  # type: ignore[no-any-return]
+    return _tracking_step(state, as_floats(score, "score", ndim=0, gaps=True))  # type: ignore[no-any-return]
 
 
 @entry
@@ -150,7 +150,7 @@ def run_stream[S: (AdaptiveState, TrackingState)](
         [3.0, 3.75, 3.5]
     """
     step = _adaptive_step if isinstance(state, AdaptiveState) else _tracking_step
-    values = as_floats(scores, "scores", ndim=1)
+    values = as_floats(scores, "scores", ndim=1, gaps=True)
     last, steps = _scan(state, *padded(values, None, counts=1), step=step)
     return last, jax.tree.map(lambda column: on_device(on_host(column)[: len(values)]), steps)
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxprob._arrays import AnyArray, Floats, as_floats, library, require
+from jaxprob._arrays import AnyArray, Floats, as_cells, as_floats, is_missing, library, require
+from jaxprob._columns import is_constant
 from jaxprob._record import Record, static
 from jaxprob._weights import on_host
 
@@ -28,6 +29,7 @@ class Encoder(Record):
         scale: Its standard deviation.
         gappy: Whether it had gaps, and so has an indicator of them.
         ranks: For those with over two values, `(2, knots)` standardised values and their ranks.
+        constant: The numeric columns that never varied. They are left out of the fields above.
     """
 
     names: tuple[str, ...] | None = static()
@@ -36,15 +38,25 @@ class Encoder(Record):
     scale: Floats
     gappy: tuple[bool, ...] = static()
     ranks: dict[int, Floats]
+    constant: tuple[int, ...] = static(default=())
 
     def __call__(self, x: Any) -> AnyArray:
         """The `(n, inputs)` encoding, whose last `num_waves` columns are the cosines."""
+        return self.expand(*self.standardise(x))
+
+    def standardise(self, x: Any) -> tuple[AnyArray, AnyArray]:
+        """The `(n, columns)` standardised numbers, which are 0 in a gap, and where the gaps are."""
         table = _numbers(_split(x, self.names), self.categories)
+        table = table[:, np.delete(np.arange(table.shape[1]), list(self.constant))]
         xp = library(table, self)
         gaps, gappy = xp.isnan(table), np.array(self.gappy)
         require(~gaps | gappy, "x has a gap in a column that had none in training")
         z = xp.where(gaps & gappy, 0, (table - self.centre) / self.scale)
-        z = xp.where(xp.isinf(z), np.nan, z)
+        return xp.where(xp.isinf(z), np.nan, z), gaps
+
+    def expand(self, z: AnyArray, gaps: AnyArray) -> AnyArray:
+        """The encoding of what `standardise` gives."""
+        xp, gappy = library(z, self), np.array(self.gappy)
         ranks = [xp.interp(z[:, column], *knots) for column, knots in sorted(self.ranks.items())]
         waves = [0.7 * xp.cos(np.pi * _WAVES * rank[:, None]) for rank in ranks]
         parts = 3 * xp.arcsinh(z / 3), gaps[:, gappy], *(3.4 * (rank - 0.5) for rank in ranks)
@@ -61,9 +73,13 @@ def fit_encoder(x: Any) -> Encoder:
     """Learn an encoding, on the host and in float64, so that large offsets are harmless."""
     columns = _split(x, None)
     categories = tuple(_categories(name, column) for name, column in columns.items())
-    table = np.ma.masked_invalid(np.asarray(_numbers(columns, categories), float))
-    centre, spread = table.mean(axis=0).filled(0), table.std(axis=0).filled(0)
-    scale = np.where(spread > 1e-14 * np.abs(centre), spread, 1)
+    numbers = np.asarray(_numbers(columns, categories), float)
+    level = np.asarray(is_constant(numbers))
+    constant = level & ~np.isnan(numbers).any(axis=0)
+    constant[0] &= not constant.all()  # A network needs one input.
+    table = np.ma.masked_invalid(numbers[:, ~constant])
+    centre = table.mean(axis=0).filled(0)
+    scale = np.where(level[~constant], np.inf, table.std(axis=0).filled(1))
     ranks = {}
     for index, column in enumerate(((table - centre) / scale).T):
         values = np.sort(column.compressed())
@@ -75,13 +91,9 @@ def fit_encoder(x: Any) -> Encoder:
             ranks[index] = np.stack([knots, below / (2 * len(values))])
     names = tuple(columns) if hasattr(x, "columns") else None
     gappy = tuple(np.ma.getmaskarray(table).any(axis=0).tolist())
-    return Encoder(names, categories, centre, scale, gappy, ranks)
-
-
-def is_missing(value: Any) -> bool:
-    """Whether a cell is None, NaN or pandas' NA, which is neither equal nor unequal to itself."""
-    equal = value == value
-    return value is None or not (equal is True or equal is np.True_)
+    return Encoder(
+        names, categories, centre, scale, gappy, ranks, tuple(np.flatnonzero(constant).tolist())
+    )
 
 
 def _split(x: Any, names: tuple[str, ...] | None) -> dict[str, Any]:
@@ -94,7 +106,8 @@ def _split(x: Any, names: tuple[str, ...] | None) -> dict[str, Any]:
             raise ValueError(f"x lacks the columns {absent}")
         columns = {name: columns[name] for name in names or columns}
     else:
-        table = on_host(x) if hasattr(x, "dtype") else np.asarray(x, object)
+        is_plain = hasattr(x, "dtype") and not isinstance(x, np.ma.MaskedArray)
+        table = on_host(x) if is_plain else as_cells(x)
         if table.ndim not in (1, 2):
             raise ValueError(f"x must be (rows, columns); got shape {table.shape}")
         columns = {
@@ -137,10 +150,7 @@ def _numbers(columns: dict[str, Any], categories: tuple[tuple[str, ...] | None, 
         if known is not None:
             parts.append((_texts(column)[:, None] == np.array(known)).astype(float))
             continue
-        cells = column
-        if column.dtype == object:
-            cells = np.where([is_missing(cell) for cell in column], np.nan, column)
-        parts.append(as_floats(cells, f"column {name!r} of x", ndim=1))
+        parts.append(as_floats(column, f"column {name!r} of x", ndim=1))
         require(abs(parts[-1]) != np.inf, f"column {name!r} of x must not be infinite")
     table: AnyArray = library(parts).column_stack(parts)
     return table

@@ -15,6 +15,7 @@ from jaxprob._arrays import (
     require_finite,
 )
 from jaxprob._blocks import on_device
+from jaxprob._columns import Names, by_name
 from jaxprob._entry import entry
 from jaxprob._precision import exact_products
 from jaxprob._record import Record, static
@@ -42,6 +43,7 @@ class Laplace(Record):
         sharpening: Multiplies a classifier's logits at the mode. 1 gives plain Laplace.
         likelihood: "gaussian" or "categorical".
         num_samples: How many draws of the logits a prediction mixes.
+        columns: The features' names, if they came as a frame.
     """
 
     coefficients: AnyArray
@@ -56,6 +58,7 @@ class Laplace(Record):
     sharpening: AnyArray
     likelihood: str = static()
     num_samples: int = static()
+    columns: Names = static(default=None)
 
     @entry
     def predict(self, features: ArrayLike) -> Prediction:
@@ -78,7 +81,7 @@ class Laplace(Record):
         return 1 / (self.curvature.values / self.noise**2 + self.prior_precision)
 
     def _design(self, features: ArrayLike) -> tuple[Array, Array | bool]:
-        table, ok = check_features(features)
+        table, ok = check_features(by_name(features, self.columns, "features"))
         if table.shape[1:] != self.centre.shape:
             raise ValueError(f"this was fitted on {len(self.centre)} features; got {table.shape}")
         return with_constant(on_device(table - self.centre), self.constant), ok

@@ -9,10 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import require_finite
-from jaxprob._datasets import as_tree
+from jaxprob._arrays import Floats, is_traced, require_finite
+from jaxprob._datasets import as_tree, require_precision
 from jaxprob._record import Record, static
+from jaxprob._traced import Keyed, keyed
 from jaxprob._weights import on_host
+
+_PROBE_ROWS = 16
 
 type ApplyFn = Callable[..., Array]
 
@@ -59,6 +62,16 @@ class Network(Record):
         outputs = self.apply_fn(params, x) if key is None else self.apply_fn(params, x, key)
         return outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
 
+    def current(self, weights: Array, x: Any, key: Array | None = None) -> "Network":
+        """This network, known to compiled code by what its function computes now.
+
+        By its identity alone, a function would keep the globals that it read on its first call.
+        """
+        own = self.apply_fn.function if isinstance(self.apply_fn, Keyed) else self.apply_fn
+        plain = self.replace(apply_fn=own)
+        traced = keyed(Network.__call__, plain, weights, x, key, differentiated=True)
+        return self.replace(apply_fn=Keyed(traced.key, own))
+
     def __repr__(self) -> str:
         return f"<network of {sum(self.sizes)} weights>"
 
@@ -104,7 +117,39 @@ def check_inputs(x: Any) -> tuple[Any, int]:
         raise ValueError(f"x must have one number of rows, above zero; got shapes {shapes}")
     for leaf in leaves:
         require_finite(on_host(leaf), "x")
+        if leaf.dtype.kind in "iu":
+            require_precision(leaf, "x")
     return inputs, counts.pop()
+
+
+def probe(network: Network, weights: Array, x: Any, key: Array | None = None) -> Floats | None:
+    """Refuse a network that mixes the rows of a batch. Return some outputs, for a few keys."""
+    if is_traced(network, weights, x, key):
+        return None
+    rows = np.linspace(0, len(jax.tree.leaves(x)[0]) - 1, _PROBE_ROWS).astype(int)
+    mixed, repeated = jax.device_get(_probe(network, weights, take(x, rows), key))
+    slack = 1e-4 * np.abs(mixed).max()
+    if not np.allclose(mixed[:, 0], repeated[:, 0], atol=slack, equal_nan=True):
+        raise ValueError(
+            "a row's output depends on the other rows of its batch; keep batch normalisation in "
+            "inference mode, or normalise by layer or by group"
+        )
+    return np.asarray(mixed)
+
+
+@jax.jit
+def _probe(network: Network, weights: Array, x: Any, key: Array | None) -> Array:
+    """Outputs for a batch of varied rows, and for copies of its first row."""
+    # Fresh networks often start with a layer of zeros, which would hide everything before it.
+    weights += 0.01 * (weights == 0) * jnp.cos(jnp.arange(weights.size, dtype=weights.dtype))
+
+    def outputs(rows: Array) -> Array:
+        if key is None:
+            return network(weights, take(x, rows))[None]
+        return jax.vmap(network, (None, None, 0))(weights, take(x, rows), jax.random.split(key, 4))
+
+    batches: Array = jax.lax.map(outputs, jnp.outer(jnp.array([1, 0]), jnp.arange(_PROBE_ROWS)))
+    return batches
 
 
 def take(x: Any, rows: Any) -> Any:

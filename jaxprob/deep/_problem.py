@@ -8,10 +8,11 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import ArrayLike
+from jaxprob._columns import Names, by_name, column_names
 from jaxprob._datasets import needs_float64
 from jaxprob._record import Record, static
 from jaxprob.deep._likelihoods import Likelihood, check_targets, mean_nll
-from jaxprob.deep._network import ApplyFn, Network, check_inputs, flatten
+from jaxprob.deep._network import ApplyFn, Network, check_inputs, flatten, probe
 from jaxprob.deep.training import Batches, Descent, Training, bind, descend, shuffled
 
 type Validation = tuple[Any, ArrayLike] | None
@@ -35,6 +36,7 @@ class Problem(Record):
     num_rows: int
     likelihood: Likelihood = static()
     stochastic: bool = static()
+    columns: Names = static()
 
     def nll(self, point: Point, batch: Any, key: Array) -> Array:
         """The mean negative log likelihood of a batch."""
@@ -49,7 +51,7 @@ class Problem(Record):
 
     def check(self, weights: Array, x: Any, y: ArrayLike) -> tuple[Any, Any]:
         """Convert rows, and check them against the network's output."""
-        inputs, num_rows = check_inputs(x)
+        inputs, num_rows = check_inputs(by_name(x, self.columns, "x"))
         key = jax.random.key(0) if self.stochastic else None
         outputs = jax.eval_shape(Network.__call__, self.network, weights, inputs, key)
         targets, _ = check_targets(self.likelihood, y, num_rows, outputs.shape)
@@ -76,8 +78,11 @@ def prepare(
         raise ValueError("params holds no float arrays to train")
     if not all(_same_buffers(networks[0], other) for other in networks[1:]):
         raise ValueError("init_fn must vary only the float arrays of the network with its key")
-    problem = Problem(networks[0], float(prior_precision), 0, likelihood, stochastic)
-    _, targets = data = problem.check(weights[0], x, y)
+    key = jax.random.key(0) if stochastic else None
+    network = networks[0].current(weights[0], check_inputs(x)[0], key)
+    problem = Problem(network, float(prior_precision), 0, likelihood, stochastic, column_names(x))
+    inputs, targets = data = problem.check(weights[0], x, y)
+    probe(network, weights[0], inputs, key)
     noise = np.full(len(starts), np.log(targets.std() or 1) / NOISE_UNIT, weights[0].dtype)
     points = jax.device_put(Point(np.stack(weights), noise))  # type: ignore[arg-type]
     return problem.replace(num_rows=len(targets)), points, data

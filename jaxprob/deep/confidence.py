@@ -16,6 +16,7 @@ from jaxprob._arrays import (
     Floats,
     as_array,
     as_floats,
+    is_missing,
     nan_unless,
     require,
     require_codes,
@@ -25,7 +26,6 @@ from jaxprob._blocks import by_blocks, on_device
 from jaxprob._entry import entry
 from jaxprob._record import Record
 from jaxprob._weights import on_host
-from jaxprob.deep._columns import is_missing
 from jaxprob.deep.detection import ood_detection
 
 _ROUNDING = 1e-3
@@ -204,7 +204,7 @@ def confidence_report(
 
     NaN, as `parse_confidence` gives, is an error unless `skip_missing` is set.
     """
-    stated = np.asarray(as_floats(confidence, "confidence", ndim=1))
+    stated = np.asarray(as_floats(confidence, "confidence", ndim=1, gaps=True))
     right = np.asarray(as_floats(correct, "correct", ndim=1))
     same_shape(confidence=stated, correct=right)
     known = ~np.isnan(stated)

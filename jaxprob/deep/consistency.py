@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.special import entr
 
-from jaxprob._arrays import Floats
+from jaxprob._arrays import Floats, as_cells, is_missing
 from jaxprob._entry import entry
 from jaxprob._record import Record, static
-from jaxprob.deep._columns import is_missing
 
 type Same = Callable[[Any, Any], bool]
 type Normalize = Callable[[Any], Hashable]
@@ -88,9 +87,7 @@ def _listed(values: Any, name: str) -> list[Any]:
     if isinstance(values, str | bytes | dict) or not isinstance(values, Iterable):
         raise TypeError(f"{name} must be a list; got a {type(values).__name__}")
     # Iterating over a data frame would give its columns.
-    listed: list[Any] = (
-        np.asarray(values).tolist() if hasattr(values, "__array__") else list(values)
-    )
+    listed: list[Any] = as_cells(values).tolist() if hasattr(values, "__array__") else list(values)
     if not listed:
         raise ValueError(f"{name} must not be empty")
     return listed

@@ -10,7 +10,7 @@ from jax import Array
 from jaxprob._arrays import ArrayLike
 from jaxprob._entry import entry
 from jaxprob.deep._likelihoods import Likelihood
-from jaxprob.deep._network import ApplyFn, Network, take
+from jaxprob.deep._network import ApplyFn, Network, probe, take
 from jaxprob.deep._problem import (
     NOISE_UNIT,
     Point,
@@ -24,8 +24,6 @@ from jaxprob.deep.posterior import Posterior, shared_fields
 from jaxprob.deep.predictions import RegressionPrediction
 from jaxprob.deep.training import Descent, Training
 
-_PROBE_ROWS = 16
-
 
 class Dropout(Posterior):
     """Flat `weights`, the `noise` parameter of a Gaussian likelihood, and the masks' `key`."""
@@ -36,6 +34,9 @@ class Dropout(Posterior):
 
     def _draw(self, index: Array) -> Point:
         return Point(self.weights, self.noise)
+
+    def _current(self, x: Any) -> Network:
+        return self._network.current(self.weights, take(x, slice(1)), self.key)
 
     def _outputs(self, index: Array, x: Any) -> tuple[Array, Array]:
         # Each row goes through alone and meets the same masks, so its batch cannot matter.
@@ -114,37 +115,17 @@ def _prepare(
     problem, points, data = prepare(
         apply_fn, [params], x, y, likelihood, prior_precision, stochastic=True
     )
-    rows = np.linspace(0, problem.num_rows - 1, _PROBE_ROWS).astype(int)
-    mixed, repeated = jax.device_get(_probe(problem.network, points, take(data[0], rows), key))
-    if not np.allclose(
-        mixed[:, 0], repeated[:, 0], atol=1e-4 * np.abs(mixed).max(), equal_nan=True
-    ):
-        raise ValueError(
-            "a row's output depends on the other rows of its batch; keep batch normalisation in "
-            "inference mode, and let the key switch on dropout alone"
-        )
-    if (mixed == mixed[0]).all():
+    outputs = probe(problem.network, points.weights[0], data[0], key)
+    if outputs is not None and (outputs == outputs[0]).all():
         raise ValueError("apply_fn(params, x, key) ignores its key; switch dropout on")
     return problem, points, data
 
 
-@jax.jit
-def _probe(network: Network, points: Point, x: Any, key: Array) -> Array:
-    """Outputs under a few masks, for a batch of varied rows and for copies of its first row."""
-    # Fresh networks often start with a layer of zeros, which would hide both faults.
-    weights = points.weights[0]
-    weights += 0.01 * (weights == 0) * jax.random.normal(key, weights.shape, weights.dtype)
-
-    def masked(rows: Array) -> Array:
-        return jax.vmap(network, (None, None, 0))(weights, take(x, rows), jax.random.split(key, 4))
-
-    batches = jnp.outer(jnp.array([1, 0]), jnp.arange(_PROBE_ROWS))
-    return jax.vmap(masked)(batches)
-
-
 def _wrap(key: Array, problem: Problem, descent: Descent, data: Any, num_samples: int) -> Dropout:
     weights, noise = take(descent.weights, 0)
-    fitted = Dropout(*shared_fields(problem, descent, num_samples), weights, noise, key)
+    fitted = Dropout(
+        *shared_fields(problem, descent, num_samples), weights, noise, key, columns=problem.columns
+    )
     if problem.likelihood != "gaussian":
         return fitted
     # The noise learned in training includes the masks' own, which would then count twice.

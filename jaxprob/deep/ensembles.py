@@ -71,7 +71,9 @@ def fit_ensemble(
     starts = [init_fn(member_key) for member_key in member_keys]
     problem, points, data = prepare(apply_fn, starts, x, y, likelihood, prior_precision)
     descent = find_modes(key, problem, points, data, training, validation, resample=resample)
-    return Ensemble(*shared_fields(problem, descent, num_members), *descent.weights)
+    return Ensemble(
+        *shared_fields(problem, descent, num_members), *descent.weights, columns=problem.columns
+    )
 
 
 @entry
@@ -93,4 +95,4 @@ def fit_network(
     """
     problem, points, data = prepare(apply_fn, [params], x, y, likelihood, prior_precision)
     descent = find_modes(key, problem, points, data, training, validation)
-    return Ensemble(*shared_fields(problem, descent, 1), *descent.weights)
+    return Ensemble(*shared_fields(problem, descent, 1), *descent.weights, columns=problem.columns)

@@ -128,7 +128,9 @@ def fit_swag(
     factor = (np.array(recent) - shift) * np.sqrt((1 - diagonal_share) / (rank - 1))
     moments = jnp.asarray(np.vstack([np.asarray(mode) + shift, std, factor]), mode.dtype)
     normal = moments[0], moments[1], moments[2:]
-    return GaussianWeights(*shared_fields(problem, descent, num_samples), *normal, noise, key)
+    return GaussianWeights(
+        *shared_fields(problem, descent, num_samples), *normal, noise, key, columns=problem.columns
+    )
 
 
 def _constant_rate(rate: float) -> tuple[Any, int]:
@@ -167,7 +169,9 @@ def fit_variational(
     descent = descend(train_key, bind(_free_energy, problem, kl_weight), start, batches, training)
     (mean, noise), raw_std = take(descent.weights, 0)
     normal = mean, _std(raw_std), jnp.zeros((0, mean.size), mean.dtype)
-    return GaussianWeights(*shared_fields(problem, descent, num_samples), *normal, noise, key)
+    return GaussianWeights(
+        *shared_fields(problem, descent, num_samples), *normal, noise, key, columns=problem.columns
+    )
 
 
 def _std(raw: Array) -> Array:

@@ -19,11 +19,12 @@ from jaxprob._arrays import (
     require_finite,
 )
 from jaxprob._blocks import on_device
+from jaxprob._columns import by_name, column_names
 from jaxprob._entry import entry
 from jaxprob.deep._curvature import Fit, Structure, fit_categorical, fit_gaussian
 from jaxprob.deep._last_layer import Laplace, best_sharpening, check_features, tuned, with_constant
 from jaxprob.deep._likelihoods import check_targets
-from jaxprob.deep._network import ApplyFn, Network, check_inputs, flatten, take
+from jaxprob.deep._network import ApplyFn, Network, check_inputs, flatten, probe, take
 from jaxprob.deep._problem import check_count
 from jaxprob.deep.posterior import Attached
 from jaxprob.deep.predictions import Prediction
@@ -119,7 +120,14 @@ def fit_laplace_features(
                 fit_gaussian(design, targets.astype(float) - offset, coefficients, *given)
             )
     fitted = Laplace(
-        *fit, centre, constant, offset, np.ones((), np.float32), likelihood, num_samples
+        *fit,
+        centre,
+        constant,
+        offset,
+        np.ones((), np.float32),
+        likelihood,
+        num_samples,
+        column_names(features),
     )
     if sharpen and likelihood == "categorical":
         fitted = fitted.replace(sharpening=best_sharpening(fitted, design, targets))
@@ -142,7 +150,9 @@ class NetworkLaplace(Attached):
     @entry
     def predict(self, x: Any) -> Prediction:
         """The predictive distribution of each row."""
-        return self.last_layer.predict(_features(self._network, self.weights, x))
+        return self.last_layer.predict(
+            _features(self._network, self.weights, by_name(x, self.columns, "x"))
+        )
 
 
 @entry
@@ -157,15 +167,19 @@ def fit_laplace(
 ) -> NetworkLaplace:
     """`fit_laplace_features`, with its options, on the `(n, d)` `features_fn(params, x)`."""
     network, weights = flatten(features_fn, params)
+    names, (inputs, _) = column_names(x), check_inputs(x)
+    probe(network.current(weights, take(inputs, slice(1))), weights, inputs)
     if validation is not None:
-        validation = _features(network, weights, validation[0]), validation[1]
+        held_out = by_name(validation[0], names, "validation")
+        validation = _features(network, weights, held_out), validation[1]
     features = _features(network, weights, x)
     last_layer = fit_laplace_features(features, y, validation=validation, **options)
-    return NetworkLaplace(network, tuple(network.sizes), weights, last_layer)
+    return NetworkLaplace(network, tuple(network.sizes), weights, last_layer, columns=names)
 
 
 def _features(network: Network, weights: Array, x: Any) -> Array:
     inputs, count = check_inputs(x)
+    network = network.current(weights, take(inputs, slice(_ROWS_AT_ONCE)))
     blocks = (take(inputs, slice(i, i + _ROWS_AT_ONCE)) for i in range(0, count, _ROWS_AT_ONCE))
     return jnp.concatenate([_apply(network, weights, block) for block in blocks])
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob._arrays import Floats
+from jaxprob._columns import Names, by_name
 from jaxprob._entry import entry
 from jaxprob._record import Record, static
 from jaxprob.deep._likelihoods import Likelihood, as_logits, as_normal
@@ -24,10 +25,12 @@ class Attached(Record):
     Attributes:
         network: The function and the layout of its pytree, or None once detached.
         sizes: The size of each weight array, to recognise the network by.
+        columns: The inputs' names, if they came as a frame.
     """
 
     network: Network | None
     sizes: tuple[int, ...] = static()
+    columns: Names = static(default=None, kw_only=True)
 
     def detach(self) -> Self:
         """A copy without the function, which `jaxprob.storage` can save."""
@@ -66,7 +69,8 @@ class Posterior(Attached):
     @entry
     def predict(self, x: Any) -> Prediction:
         """The predictive distribution of each row. A row gets the same one in any batch."""
-        prediction: Prediction = _predict(self, check_inputs(x)[0])
+        inputs, _ = check_inputs(by_name(x, self.columns, "x"))
+        prediction: Prediction = _predict(self.replace(network=self._current(inputs)), inputs)
         return checked(prediction)
 
     def params(self, index: int) -> Any:
@@ -77,6 +81,10 @@ class Posterior(Attached):
 
     def _draw(self, index: Array) -> Point:
         raise NotImplementedError
+
+    def _current(self, x: Any) -> Network:
+        weights = jax.eval_shape(type(self)._draw, self, jnp.zeros((), int)).weights
+        return self._network.current(weights, x)
 
     def _outputs(self, index: Array, x: Any) -> tuple[Array, Array]:
         point = self._draw(index)

@@ -12,6 +12,7 @@ from jaxprob._arrays import (
     AnyArray,
     ArrayLike,
     as_array,
+    as_cells,
     as_floats,
     check_level,
     is_traced,
@@ -144,7 +145,7 @@ class ClassPrediction(Record):
             require_codes(codes, "y", self.log_probs.shape[-1])
         else:
             column = {label: index for index, label in enumerate(self.classes)}
-            codes = np.vectorize(lambda label: column.get(label, -1), [int])(np.asarray(y, object))
+            codes = np.vectorize(lambda label: column.get(label, -1), [int])(as_cells(y))
             require(codes >= 0, f"y must hold the labels seen in training, {self.classes[:10]}")
         return one_a_row(codes, len(self.log_probs)).astype(np.int32)
 

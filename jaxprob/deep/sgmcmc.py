@@ -88,7 +88,9 @@ def fit_sgmcmc(
     path = rounds(key, step, chains, batches, burn_in + num_draws, thinning)
     draws = [state.position for state, _ in islice(path, burn_in, None)]
     stacked = jax.tree.map(lambda *parts: jnp.asarray(np.concatenate(parts)), *draws)
-    return Ensemble(*shared_fields(problem, descent, num_chains * num_draws), *stacked)
+    return Ensemble(
+        *shared_fields(problem, descent, num_chains * num_draws), *stacked, columns=problem.columns
+    )
 
 
 def _sghmc_step(

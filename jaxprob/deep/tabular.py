@@ -13,21 +13,25 @@ from jaxprob._arrays import (
     AnyArray,
     ArrayLike,
     Floats,
+    as_cells,
     as_floats,
+    is_missing,
     is_traced,
     library,
     require,
     require_finite,
 )
+from jaxprob._columns import is_constant
 from jaxprob._entry import entry
 from jaxprob._record import Record, static
 from jaxprob._weights import on_host
-from jaxprob.deep._columns import Encoder, fit_encoder, is_missing
+from jaxprob.deep._columns import Encoder, fit_encoder
 from jaxprob.deep._committee import fit_committee, forward
 from jaxprob.deep._likelihoods import class_nll
 from jaxprob.deep._network import take
+from jaxprob.deep._support import Support, extrapolation_variance, fit_support
 from jaxprob.deep.predictions import ClassPrediction, RegressionPrediction, mix_logits, one_a_row
-from jaxprob.deep.training import Training
+from jaxprob.deep.training import Training, host_generator
 
 _TEMPERATURES = 2 ** np.linspace(-0.5, 2, 11)
 
@@ -43,6 +47,7 @@ class Regressor(Record):
         noise: `(factor, power)`: the noise is `factor * std ** power`, from the networks' `std`.
         dof: Degrees of freedom, above 3.
         converged: Whether training had levelled off, or was stopped early.
+        support: Where the training rows lie. The epistemic part grows with the distance from them.
     """
 
     encoder: Encoder
@@ -52,11 +57,16 @@ class Regressor(Record):
     noise: Floats
     dof: Floats
     converged: bool
+    support: Support | None = None
 
     @entry
     def predict(self, x: Any) -> RegressionPrediction:
         """The predictive distribution of each row, in the target's units."""
-        mean, log_std, spread = map(on_host, _summarise_members(self.params, self.encoder(x)))
+        z, gaps = self.encoder.standardise(x)
+        inputs = self.encoder.expand(z, gaps)
+        mean, log_std, spread = map(on_host, _summarise_members(self.params, inputs))
+        if self.support is not None:
+            spread = spread + on_host(extrapolation_variance(self.support, z))
         xp = library(mean)
         aleatoric = (self.scale * self.noise[0] * xp.exp(self.noise[1] * log_std)) ** 2
         epistemic = self.scale**2 * spread
@@ -105,11 +115,18 @@ def fit_regressor(
     encoder, inputs = _encode(x, y)
     targets = np.asarray(one_a_row(as_floats(y, "y"), len(inputs)), float)
     require_finite(targets, "y")
-    require(np.ptp(targets) > 0, "y has one value throughout, so its noise cannot be learned")
+    require(~is_constant(targets), "y has one value throughout, so its noise cannot be learned")
     centre, scale = targets.mean(), targets.std()
     design = inputs, (targets - centre) / scale, encoder.num_waves, (*hidden, 2)
     fit, *held_out = fit_committee(key, *design, num_members, training, _normal_loss, _normal_score)
-    return Regressor(encoder, fit.weights, centre, scale, *_calibrate(*held_out), fit.converged)
+    noise, dof = _calibrate(*held_out)
+
+    def mean(z: Floats) -> Floats:
+        complete = encoder.expand(z, np.zeros(z.shape, bool))
+        return np.asarray(_summarise_members(fit.weights, complete)[0])
+
+    support = fit_support(host_generator(key), np.asarray(encoder.standardise(x)[0]), mean)
+    return Regressor(encoder, fit.weights, centre, scale, noise, dof, fit.converged, support)
 
 
 @entry
@@ -127,7 +144,7 @@ def fit_classifier(
     Columns of its predictions follow the sorted labels.
     """
     encoder, inputs = _encode(x, y)
-    labels = one_a_row(np.asarray(y, object), len(inputs)).tolist()
+    labels = one_a_row(as_cells(y), len(inputs)).tolist()
     require(np.array([not is_missing(label) for label in labels]), "y must not have gaps")
     classes, codes = np.unique(labels, return_inverse=True)
     if not 2 <= len(classes) <= len(labels) / 2:

@@ -16,6 +16,7 @@ from jaxprob._arrays import AnyArray, Floats, is_traced
 from jaxprob._progress import progress
 from jaxprob._record import Record, static
 from jaxprob._threads import cores, in_threads
+from jaxprob._traced import keyed
 from jaxprob.deep._network import take
 from jaxprob.devices import mesh_for, share, side_by_side
 
@@ -165,6 +166,8 @@ def descend(
     if min(training.num_steps, training.batch_size) < 1 or not training.learning_rate > 0:
         raise ValueError(f"num_steps, batch_size and learning_rate must be positive: {training}")
     length = -(-training.num_steps // _NUM_ROUNDS)
+    if training.optimizer is not None:
+        training = training.replace(optimizer=_current(training.optimizer, take(weights, 0)))
     step = bind(descent_step, loss, bind(_annealed, training))
     states = start_descent(bind(_annealed, training), weights)
     best_score, stale, losses = np.inf, 0, []
@@ -177,6 +180,13 @@ def descend(
             return Descent(weights, np.array(losses), True)
     earlier, last = np.reshape(losses, (5, -1)).mean(axis=1)[-2:]
     return Descent(weights, np.array(losses), bool(earlier - last < _SETTLED or stale > 0))
+
+
+def _current(optimiser: Any, weights: Any) -> Any:
+    """A caller's optimiser, known to compiled code by what it and its schedules compute now."""
+    state = jax.eval_shape(lambda: optimiser.init(weights))
+    update = keyed(optimiser.update, weights, state, weights)
+    return optax.GradientTransformation(keyed(optimiser.init, weights), update)
 
 
 @jax.jit

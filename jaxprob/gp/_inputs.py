@@ -76,11 +76,19 @@ def as_kernel(kernel: Kernel) -> tuple[Kernel, Array | bool]:
         nonlocal ok
         name = f"kernel{jax.tree_util.keystr(path)}"
         value = as_floats(leaf, name)
-        ok &= require((value > 0) & (value < np.inf), f"{name} must be positive and finite")
+        if is_fixed(path):
+            ok &= require_finite(value, name)
+        else:
+            ok &= require((value > 0) & (value < np.inf), f"{name} must be positive and finite")
         return value
 
     listed = jax.tree.map_with_path(convert, kernel, is_leaf=lambda v: isinstance(v, list | tuple))
     return listed, ok
+
+
+def is_fixed(path: Any) -> bool:
+    """Whether this leaf of a kernel is a place, which may have any sign and is not learned."""
+    return jax.tree_util.keystr(path[-1:], simple=True) == "origin"
 
 
 def as_noise(noise_variance: ArrayLike, rows: int) -> tuple[AnyArray, Array | bool]:

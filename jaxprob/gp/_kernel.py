@@ -1,14 +1,17 @@
 """What every kernel provides, and the ways to combine kernels."""
 
 import math
-from collections.abc import Callable
-from typing import Self
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxprob._record import Record
+from jaxprob._traced import keyed
 
 
 class Kernel(Record):
@@ -40,11 +43,55 @@ class Kernel(Record):
         """
         return self
 
+    def as_factor(self) -> Self:
+        """This kernel, with what differs when it scales another filled in."""
+        return self
+
+    def search_units(self, x: Array) -> Self:
+        """In place of each hyperparameter, how far a unit step of `fit` should move its log."""
+
+        def units(part: Any) -> Any:
+            return part.search_units(x) if isinstance(part, Kernel) else jnp.ones_like(part)
+
+        scaled: Self = jax.tree.map(units, self, is_leaf=lambda part: _is_part(part, self))
+        return scaled
+
     def __add__(self, other: "Kernel") -> "Sum":
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
 
     def __mul__(self, other: "Kernel") -> "Product":
         return Product(self, other) if isinstance(other, Kernel) else NotImplemented
+
+
+def _is_part(node: Any, whole: Kernel) -> bool:
+    return node is not whole and isinstance(node, Kernel)
+
+
+def version(kernel: Kernel, columns: int) -> Hashable:
+    """A static argument that changes when what a user's own kernel computes does.
+
+    Compiled code knows a kernel by its class, and so misses a change in the globals that it reads.
+    """
+    if _is_built_in(kernel):
+        return None
+
+    def everything(kernel: Kernel, x: Array) -> Any:
+        results: list[Any] = [kernel(x, x[:1]), kernel.gram(x), kernel.diagonal(x)]
+        with suppress(NotImplementedError):
+            results.append(kernel.features(jax.random.key(0), x, 2))
+        return results
+
+    def prepared(kernel: Kernel, x: Array) -> Any:
+        filled = kernel.scaled_to(x, x[0, 0], x[0, 0])
+        return filled, everything(filled, x)
+
+    return keyed(prepared, kernel, np.zeros((2, columns)), differentiated=True).key
+
+
+def _is_built_in(kernel: Kernel) -> bool:
+    parts = jax.tree.leaves(kernel, is_leaf=lambda part: _is_part(part, kernel))
+    inner = (part for part in parts if isinstance(part, Kernel))
+    return type(kernel).__module__.startswith("jaxprob.") and all(map(_is_built_in, inner))
 
 
 class Sum(Kernel):
@@ -80,8 +127,9 @@ class Product(Kernel):
         return self.left.features(one, x, count) * self.right.features(other, x, count)
 
     def scaled_to(self, x: Array, variance: Array, fineness: Array) -> Self:
-        right = self.right.scaled_to(x, jnp.ones_like(variance), fineness)
-        return self.replace(left=self.left.scaled_to(x, variance, fineness), right=right)
+        left = self.left.as_factor().scaled_to(x, variance, fineness)
+        right = self.right.as_factor().scaled_to(x, jnp.ones_like(variance), fineness)
+        return self.replace(left=left, right=right)
 
 
 class Additive(Kernel):
@@ -114,3 +162,6 @@ class Additive(Kernel):
     def scaled_to(self, x: Array, variance: Array, fineness: Array) -> Self:
         bases = self._each_column(lambda k, c: k.scaled_to(c, variance, fineness), x.T[..., None])
         return self.replace(base=jax.tree.map(jnp.ravel, bases))
+
+    def search_units(self, x: Array) -> Self:
+        return self.replace(base=self._each_column(type(self.base).search_units, x.T[..., None]))

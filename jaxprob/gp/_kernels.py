@@ -19,6 +19,9 @@ from jaxprob.gp._kernel import Kernel
 
 type Hyperparameter = ArrayLike | None
 
+_PHASE_STEP = 0.05
+"""The share of a cycle by which a unit step of the search moves a period's last cycle."""
+
 DRAWN = jnp.float32
 """Random features are drawn in one precision, so that a path is the same function in both."""
 
@@ -61,6 +64,11 @@ def _per_column(hyperparameter: Hyperparameter, name: str, x: Array) -> Array:
     return value
 
 
+def _root_dimension(x: Array) -> Array:
+    """The root of the number of columns that vary."""
+    return jnp.sqrt(jnp.maximum((jnp.ptp(x, axis=0) > 0).sum(dtype=x.dtype), 1))
+
+
 class _Stationary(Kernel):
     """A function of the scaled squared distance, with random Fourier features."""
 
@@ -90,7 +98,7 @@ class _Stationary(Kernel):
     def _typical_length(self, x: Array) -> Array:
         """Distances grow as the root of the dimension, so length scales must too."""
         span = jnp.ptp(x, axis=0)
-        return jnp.where(span > 0, span, 1) * math.sqrt(x.shape[1]) / 2
+        return jnp.where(span > 0, span, 1) * _root_dimension(x) / 2
 
     def __call__(self, a: Array, b: Array) -> Array:
         a, b = _columns(a, self.dims), _columns(b, self.dims)
@@ -170,7 +178,13 @@ class Periodic(_Stationary):
         return super()._phases(key, circle, jnp.ones_like(circle[0]), count)
 
     def _typical_length(self, x: Array) -> Array:
-        return jnp.full_like(x[0], 2 * math.sqrt(x.shape[1]))
+        return jnp.full_like(x[0], 2 * _root_dimension(x))
+
+    def search_units(self, x: Array) -> Self:
+        # A change of period moves the last of many cycles by as many times as much.
+        cycles = jnp.ptp(_columns(x, self.dims), axis=0) / self._periods(_columns(x, self.dims))
+        cycles = cycles if jnp.ndim(self.period) else cycles.max()  # type: ignore[arg-type]
+        return super().search_units(x).replace(period=_PHASE_STEP / jnp.maximum(cycles, 1))
 
 
 class Categorical(_Stationary):
@@ -185,27 +199,44 @@ class Categorical(_Stationary):
         return x @ jnp.where(choice < jnp.exp(-0.5 / scale**2), 0, 2 * math.pi * frequency).T
 
     def _typical_length(self, x: Array) -> Array:
-        return jnp.full_like(x[0], math.sqrt(x.shape[1]))
+        return jnp.full_like(x[0], _root_dimension(x))
 
 
 class Linear(Kernel):
-    """`sum variance * a * b`: a plane through the origin. `variance` is that of each slope."""
+    """`sum variance * (a - origin) * (b - origin)`: a plane. `variance` is that of each slope.
+
+    `origin` is not learned. If None it is 0, and `fit` puts it at the mean of `x`, where the prior
+    mean is right, unless this kernel is itself a factor of a product.
+    """
 
     variance: Hyperparameter = None
     dims: tuple[int, ...] | None = static(default=None)
+    origin: ArrayLike | None = None
+
+    def _offsets(self, x: Array) -> Array:
+        x = _columns(x, self.dims)
+        return x if self.origin is None else x - _per_column(self.origin, "origin", x)
 
     def __call__(self, a: Array, b: Array) -> Array:
-        a, b = _columns(a, self.dims), _columns(b, self.dims)
+        a, b = self._offsets(a), self._offsets(b)
         return jnp.matmul(a * _per_column(self.variance, "variance", a), b.T, precision="highest")
 
     def features(self, key: Array, x: Array, count: int) -> Array:
-        x = _columns(x, self.dims)
+        x = self._offsets(x)
         slopes = jax.random.normal(key, (x.shape[1], count), DRAWN)
         return x * jnp.sqrt(_per_column(self.variance, "variance", x)) @ slopes
 
     def scaled_to(self, x: Array, variance: Array, fineness: Array) -> Self:
-        spread = jnp.var(_columns(x, self.dims), axis=0)
-        return _filled(self, variance=variance / jnp.where(spread > 0, spread, 1) / len(spread))
+        placed = _filled(self, origin=_columns(x, self.dims).mean(axis=0))
+        offsets = placed._offsets(x)
+        # The mean square of evenly spread values, which repeated rows do not change.
+        squares = jnp.ptp(offsets, axis=0) ** 2 / 12 + offsets.mean(axis=0) ** 2
+        varies = jnp.ptp(offsets, axis=0) > 0
+        slopes = variance / jnp.where(varies, squares, 1) / jnp.maximum(varies.sum(), 1)
+        return _filled(placed, variance=slopes)
+
+    def as_factor(self) -> Self:
+        return _filled(self, origin=0.0)
 
 
 class Constant(Kernel):

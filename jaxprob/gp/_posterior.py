@@ -1,5 +1,6 @@
 """Exact conditioning, prediction and sampling."""
 
+from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import ArrayLike, as_floats, is_traced, nan_unless, require, require_finite
+from jaxprob._arrays import (
+    AnyArray,
+    ArrayLike,
+    as_floats,
+    is_traced,
+    library,
+    nan_unless,
+    require,
+    require_finite,
+)
+from jaxprob._columns import Names, by_name, column_names
 from jaxprob._entry import entry
 from jaxprob._kernel import kernel as compiled
 from jaxprob._precision import exact_products
@@ -22,7 +33,7 @@ from jaxprob.gp._gaussian import (
     with_noise,
 )
 from jaxprob.gp._inputs import Data, as_data, as_kernel, as_noise, as_points
-from jaxprob.gp._kernel import Kernel
+from jaxprob.gp._kernel import Kernel, version
 
 
 class Prediction(Record):
@@ -72,6 +83,8 @@ class Posterior(Record):
         factor: The Cholesky factor of the observations' covariance.
         whitened: `factor^-1 (y - prior_mean)`.
         dtype: The precision that the factor was made for.
+        constant: `(d,)` the columns that `fit` found constant, which new points cannot differ in.
+        columns: The names of the columns, if `x` was a frame.
     """
 
     kernel: Kernel
@@ -83,21 +96,35 @@ class Posterior(Record):
     factor: Array
     whitened: Array
     dtype: str = static()
+    constant: AnyArray | None = None
+    columns: Names = static(default=None)
+
+    def _points(self, x: ArrayLike) -> AnyArray:
+        points = as_points(by_name(x, self.columns, "x"), self.x.shape[1])
+        if self.constant is None:
+            return points
+        xp = library(points, self)
+        pinned: AnyArray = xp.where(self.constant, xp.asarray(self.x)[0], points)
+        return pinned
+
+    @property
+    def _version(self) -> Hashable:
+        return version(self.kernel, self.x.shape[1])
 
     @entry
     def predict(self, x: ArrayLike) -> Prediction:
         """Means and variances at `(m, d)` points. Noise given by row is averaged for new ones."""
-        return _predict(self, as_points(x, self.x.shape[1]))
+        return _predict(self, self._points(x), version=self._version)
 
     @entry
     def covariance(self, x: ArrayLike) -> Array:
         """The `(m, m)` covariance of the latent function at `x`."""
-        return _covariance(self, as_points(x, self.x.shape[1]))
+        return _covariance(self, self._points(x), version=self._version)
 
     @entry
     def sample(self, key: Array, x: ArrayLike, num_samples: int = 1) -> Array:
         """`(num_samples, m)` exact joint draws of the latent function, at a cost of `m^3`."""
-        return _sample(self, key, as_points(x, self.x.shape[1]), num_samples=num_samples)
+        return _sample(self, key, self._points(x), num_samples=num_samples, version=self._version)
 
     @entry
     def sample_path(self, key: Array, *, num_features: int = 1024) -> "Path":
@@ -106,7 +133,7 @@ class Posterior(Record):
         A prior draw made of `num_features` random features is corrected by the data. Over keys,
         paths have the posterior's exact mean and covariance.
         """
-        return _sample_path(self, key, num_features=num_features)
+        return _sample_path(self, key, num_features=num_features, version=self._version)
 
     def cross_covariance(self, x: Array, rows: slice = slice(None)) -> Array:
         """The `(n, m)` prior covariances of the data with `x`, zero in masked rows."""
@@ -141,7 +168,7 @@ class Path(Record):
     @entry
     def __call__(self, x: ArrayLike) -> Array:
         """Evaluate the function."""
-        return _evaluate(self, as_points(x, self.posterior.x.shape[1]))
+        return _evaluate(self, self.posterior._points(x), version=self.posterior._version)
 
     def _prior(self, x: Array) -> Array:
         key = jax.random.wrap_key_data(self.key_data, impl="threefry2x32")
@@ -179,7 +206,7 @@ def condition(
         [2.0]
     """
     data, model = _checked(kernel, x, y, noise_variance, prior_mean, mask)
-    posterior = _condition(data, **model)
+    posterior = _condition(data, **model).replace(columns=column_names(x))
     if not is_traced(posterior):
         require(np.isfinite(np.asarray(posterior.factor).diagonal()).all(), _NOT_POSITIVE)
     return posterior
@@ -215,7 +242,8 @@ def _checked(
     noise, ok = as_noise(noise_variance, len(data.y))
     mean = as_floats(prior_mean, "prior_mean", ndim=0)
     ok &= data_ok & kernel_ok & require_finite(mean, "prior_mean")
-    return data, {"kernel": kernel, "noise": noise, "mean": nan_unless(ok, mean)}
+    model = {"kernel": kernel, "noise": noise, "mean": nan_unless(ok, mean)}
+    return data, model | {"version": version(kernel, data.x.shape[1])}
 
 
 def conditioned(kernel: Kernel, data: Data, noise: Array, mean: Array) -> Posterior:
@@ -236,45 +264,52 @@ def _refactored(posterior: Posterior) -> Posterior:
     if posterior.factor.dtype == posterior.dtype:
         return posterior
     data = Data(posterior.x, posterior.y, posterior.mask)
-    return conditioned(posterior.kernel, data, posterior.noise_variance, posterior.prior_mean)
+    fresh = conditioned(posterior.kernel, data, posterior.noise_variance, posterior.prior_mean)
+    return fresh.replace(constant=posterior.constant, columns=posterior.columns)
 
 
-@compiled(float64=True)
+@compiled("version", float64=True)
 @exact_products
-def _condition(data: Data, *, kernel: Kernel, noise: Array, mean: Array) -> Posterior:
+def _condition(
+    data: Data, *, kernel: Kernel, noise: Array, mean: Array, version: Hashable
+) -> Posterior:
     data = data.cleaned()
     return conditioned(kernel, data, noise.astype(data.y.dtype), mean.astype(data.y.dtype))
 
 
-@compiled(float64=True)
+@compiled("version", float64=True)
 @exact_products
-def _log_likelihood(data: Data, *, kernel: Kernel, noise: Array, mean: Array) -> Array:
+def _log_likelihood(
+    data: Data, *, kernel: Kernel, noise: Array, mean: Array, version: Hashable
+) -> Array:
     data = data.cleaned()
     return evidence(kernel, data, noise.astype(data.y.dtype), mean.astype(data.y.dtype))
 
 
-@compiled(float64=True)
+@compiled("version", float64=True)
 @exact_products
-def _predict(posterior: Posterior, x: Any) -> Prediction:
+def _predict(posterior: Posterior, x: Any, *, version: Hashable) -> Prediction:
     mean, variance = _refactored(posterior).moments(x)
     noise = posterior.noise_variance
     noise = jnp.mean(noise, where=posterior.mask) if noise.ndim else noise
     return Prediction(mean, variance, variance + noise)
 
 
-@compiled(float64=True)
+@compiled("version", float64=True)
 @exact_products
-def _covariance(posterior: Posterior, x: Any) -> Array:
+def _covariance(posterior: Posterior, x: Any, *, version: Hashable) -> Array:
     posterior, x = _refactored(posterior), x.astype(posterior.x.dtype)
     projected = whiten(posterior.factor, posterior.cross_covariance(x))
     return posterior.kernel.gram(x) - projected.T @ projected
 
 
-@compiled("num_samples", float64=True)
+@compiled("num_samples", "version", float64=True)
 @exact_products
-def _sample(posterior: Posterior, key: Array, x: Any, *, num_samples: int) -> Array:
+def _sample(
+    posterior: Posterior, key: Array, x: Any, *, num_samples: int, version: Hashable
+) -> Array:
     posterior = _refactored(posterior)
-    covariance, x = _covariance(posterior, x), x.astype(posterior.x.dtype)
+    covariance, x = _covariance(posterior, x, version=version), x.astype(posterior.x.dtype)
     # At close or observed points the covariance is singular. Its rounding is that of the prior.
     jitter = jitter_for(posterior.mask.sum() + len(x), x) * posterior.kernel.diagonal(x)
     factor = cholesky(covariance + jnp.diag(jitter + float(np.finfo(x.dtype).tiny)))
@@ -282,9 +317,9 @@ def _sample(posterior: Posterior, key: Array, x: Any, *, num_samples: int) -> Ar
     return posterior.moments(x)[0] + deviations
 
 
-@compiled("num_features", float64=True)
+@compiled("num_features", "version", float64=True)
 @exact_products
-def _sample_path(posterior: Posterior, key: Array, *, num_features: int) -> Path:
+def _sample_path(posterior: Posterior, key: Array, *, num_features: int, version: Hashable) -> Path:
     posterior, (prior_key, noise_key) = _refactored(posterior), jax.random.split(key)
     path = Path(posterior, jax.random.bits(prior_key, (2,), "uint32"), num_features)
     noise = jnp.sqrt(posterior.noise_variance) * jax.random.normal(noise_key, posterior.y.shape)
@@ -293,8 +328,8 @@ def _sample_path(posterior: Posterior, key: Array, *, num_features: int) -> Path
     return path.replace(posterior=posterior.replace(y=missed, whitened=whitened))
 
 
-@compiled(float64=True)
+@compiled("version", float64=True)
 @exact_products
-def _evaluate(path: Path, x: Any) -> Array:
+def _evaluate(path: Path, x: Any, *, version: Hashable) -> Array:
     posterior = _refactored(path.posterior)
     return path._prior(x.astype(posterior.x.dtype)) + posterior.moments(x)[0]

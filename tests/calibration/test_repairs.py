@@ -168,3 +168,13 @@ def test_the_whole_pipeline_lowers_for_accelerators(lower_for_accelerators):
         return calibration.reliability_curve(probs, labels), calibration.smooth_ece(probs, labels)
 
     assert "HIGHEST" in lower_for_accelerators(pipeline, LOGITS, LABELS)
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+def test_isotonic_regression_is_not_drawn_away_by_certain_forecasts(flipped):
+    rng = np.random.default_rng(0)
+    probs = rng.choice([0, 0, 0, 0.1, 0.2, 0.3, 0.6, 0.7, 0.8, 0.9], 1000)
+    happened = rng.random(1000) < np.where(probs < 0.5, 0.03, 0.85)
+    fitted = calibration.fit_isotonic(abs(flipped - probs), happened ^ flipped, from_probs=True)
+    found = abs(flipped - fitted.predict(abs(flipped - np.array([0.1, 0.2, 0.3]))))
+    np.testing.assert_allclose(found, 0.04, atol=0.02)

@@ -97,3 +97,20 @@ def test_the_cifar_10_table(shared_data):
     ]:
         found = calibration.ece(probs, labels), calibration.log_loss(probs, labels)
         np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("sharpness", [1e-7, 30, 1e7])
+def test_the_temperature_follows_the_logits_units(sharpness):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=(5000, 8))
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(1)
+    expected = sharpness * calibration.fit_temperature(logits, labels).temperature
+    fits = [calibration.fit_temperature(sharpness * logits, labels)]
+    if sharpness == 30:
+        probs = np.exp(30 * (logits - logits.max(axis=1, keepdims=True)))
+        probs /= probs.sum(axis=1, keepdims=True)
+        fits.append(calibration.fit_temperature(probs, labels, from_probs=True))
+        np.testing.assert_allclose(fits[1].predict(probs), fits[0].predict(30 * logits), atol=1e-4)
+    for fitted in fits:
+        assert fitted.converged
+        assert fitted.temperature == pytest.approx(float(expected), rel=1e-3)

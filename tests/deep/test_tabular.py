@@ -103,3 +103,12 @@ def test_bad_tables_are_named(x, y, message):
 def test_a_quantity_is_not_taken_for_classes():
     with pytest.raises(ValueError, match="use fit_regressor"):
         deep.fit_classifier(KEY, COUNT, COUNT)
+
+
+def test_the_band_widens_until_it_covers_a_line_beyond_the_data():
+    rng = np.random.default_rng(0)
+    x, far = rng.uniform(-2, 2, 300), np.array([-10, -3, 2.5, 3, 6])
+    fitted = deep.fit_regressor(jax.random.key(0), x, 2 * x + 0.1 * rng.normal(size=300))
+    low, high = fitted.predict(far).interval(0.9)
+    assert ((low < 2 * far) & (2 * far < high)).all()
+    assert fitted.predict(np.linspace(-1.9, 1.9, 5)).std.max() < 0.15

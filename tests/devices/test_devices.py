@@ -49,3 +49,11 @@ def test_spread_is_vmap_under_jit_and_grad():
 def test_an_empty_choice_of_devices_is_refused():
     with pytest.raises(ValueError, match="at least one"), devices.use([]):
         pass
+
+
+def test_a_spread_function_sees_a_changed_global():
+    box = {"shift": 1.0}
+    shifted = devices.spread(lambda x: x + box["shift"])
+    assert shifted(np.zeros(2)).tolist() == [1, 1]
+    box["shift"] = 5.0
+    assert shifted(np.zeros(2)).tolist() == [5, 5]

@@ -91,3 +91,38 @@ def test_lowers_for_accelerators_at_full_precision(lower_for_accelerators):
     products = [line for line in text.splitlines() if "dot_general" in line and "stablehlo" in line]
     assert products
     assert all("HIGHEST" in line for line in products)
+
+
+@pytest.mark.parametrize("kernel", [gp.Linear(), gp.Linear() + gp.Constant()])
+def test_a_line_over_calendar_years(kernel):
+    years = np.arange(2000.0, 2021)
+    y = 0.5 * (years - 2000) + 0.1 * np.random.default_rng(0).normal(size=21)
+    assert gp.fit(years, y, kernel).predict([2030.0]).mean[0] == pytest.approx(15, abs=0.2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_season_beside_a_line_keeps_its_period(seed):
+    def level(years):
+        return 0.5 * (years - 2000) + np.sin(2 * np.pi * years) / (1 + seed)
+
+    rng = np.random.default_rng(seed)
+    years = rng.uniform(2000, 2020, 90)
+    kernel = gp.Linear() + gp.Constant() + gp.Periodic(period=1)
+    fitted = gp.fit(years, level(years) + 0.1 * rng.normal(size=90), kernel)
+    assert fitted.posterior.kernel.right.period == pytest.approx(1, abs=0.005)
+    np.testing.assert_allclose(fitted.predict([2025.25]).mean, level(2025.25), atol=0.2)
+
+
+def test_a_kernel_sees_a_global_change():
+    box = {"scale": 1.0}
+
+    class Scaled(gp.Kernel):
+        def __call__(self, a, b):
+            return box["scale"] * a @ b.T
+
+    def mean():
+        return gp.condition(Scaled(), [1.0], [2.0], noise_variance=1).predict([1.0]).mean[0]
+
+    assert mean() == pytest.approx(1)
+    box["scale"] = 3.0
+    assert mean() == pytest.approx(1.5)

@@ -143,8 +143,8 @@ def _widths(emission: Continuous) -> Floats:
     if isinstance(emission, StudentT):
         return np.asarray(emission.scales)
     if isinstance(emission, Gaussian):
-        return np.sqrt(np.asarray(emission.variances))
-    return np.sqrt(np.asarray(emission.covariances).diagonal(axis1=1, axis2=2))
+        return np.asarray(emission.variances) ** 0.5
+    return np.asarray(emission.covariances).diagonal(axis1=1, axis2=2) ** 0.5
 
 
 def require_counts(readings: AnyArray, limit: int | None = None) -> Array | bool:

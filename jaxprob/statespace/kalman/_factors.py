@@ -91,7 +91,8 @@ def near_underflow(factors: Factors) -> Array:
     """For each variable, a variance too small to multiply or divide by in the next few steps."""
     tiny = float(np.finfo(factors.weights.dtype).tiny)
     variances = total(factors.weights[:, None] * factors.vectors**2)
-    return tiny ** (2 / 3) * variances + 1e6 * tiny
+    floor: Array = tiny ** (2 / 3) * variances + 1e6 * tiny
+    return floor
 
 
 def coefficients(triangular: Array, x: Array) -> Array:
