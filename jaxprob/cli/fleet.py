@@ -63,10 +63,15 @@ def simulate(
 
 @app.command()
 def init(folder: Folder) -> None:
-    """Write a starting fleet.toml from what the tables hold."""
-    if (path := folder / "fleet.toml").exists():
+    """Write a starting fleet.toml from what the tables hold, and say which guesses are in doubt."""
+    if (path := folder / "fleet.toml").exists(follow_symlinks=False):
         raise FileExistsError(f"{path} is already there")
-    write_together({path: jaxprob.fleet.starting_config(folder).encode()})
+    from jaxprob.fleet.data.starter import DOUBT, starting_config
+
+    write_together({path: (settings := starting_config(folder)).encode()})
+    for line in settings.splitlines():
+        if line.startswith(DOUBT):
+            typer.echo(line.removeprefix("# "))
     typer.echo(f"Wrote {path}. Correct its guesses and costs, then run `jaxprob fleet check`.")
 
 

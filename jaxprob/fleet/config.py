@@ -44,7 +44,7 @@ class Source(_Section):
 
     STANDARD: ClassVar[tuple[str, ...]] = ()
 
-    file: str | None = None
+    file: Names = ()
     sheet: Names = ()
     name_pattern: re.Pattern[str] | None = None
     columns: dict[str, Annotated[Names, Field(min_length=1, max_length=2)]] = {}
@@ -289,9 +289,13 @@ def read_config(path: Path) -> Config:
     """Read and check a fleet.toml, reporting all of its mistakes at once."""
     if not path.is_file():
         raise InputError(f"{path}: no such file; `jaxprob fleet init` writes a starting one")
+    return parse_config(tables.decode(path.read_bytes(), path), path)
+
+
+def parse_config(text: str, path: Path | str) -> Config:
+    """`read_config`, from the text of the file at `path`."""
     try:
-        settings = tomllib.loads(tables.decode(path.read_bytes(), path))
-        return Config.model_validate(_with_time_scale(settings))
+        return Config.model_validate(_with_time_scale(tomllib.loads(text)))
     except pydantic.ValidationError as error:
         mistakes = (
             ".".join(map(str, item["loc"])) + ": " * bool(item["loc"]) + item["msg"]

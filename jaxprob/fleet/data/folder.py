@@ -33,7 +33,8 @@ class Folder:
 
     def files(self, table: str, source: Source) -> list[Path]:
         """The parts of a table, which has the given file name or else its own, in any case."""
-        found = self._named(source.file) if source.file else self._usual(table)
+        named = (file for name in source.file for file in self._named(name))
+        found = list(dict.fromkeys(named)) or self._usual(table)
         self._found.update(found)
         return found
 

@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 
 from jaxprob._files import PathLike
-from jaxprob.fleet.config import read_config
+from jaxprob.fleet.config import Config, read_config
 from jaxprob.fleet.data import strays
 from jaxprob.fleet.data.assets import read_assets
 from jaxprob.fleet.data.events import costs_by_component, read_events, retire
@@ -48,6 +48,11 @@ def load_parts(
     except MissingColumnError as error:
         advice = 'give its own name in fleet.toml, as in columns = { asset = "Machine ID" }'
         raise InputError(f"{error}; if it is one of those, {advice}") from None
+
+
+def read_fleet(folder: Path, config: Config) -> FleetData:
+    """`load`, with settings that are in no file."""
+    return _read(Folder(folder, config), Processes(), None)[0]
 
 
 def _read(source: Folder, processes: Processes, known: Known | None) -> tuple[FleetData, Parts]:
