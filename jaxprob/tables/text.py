@@ -30,7 +30,7 @@ _WHOLE_ROWS = rf'\A(?:(?:(?:{_QUOTED})?(?:[^"\t;,|\n][^\t;,|\n]*)?)[\t;,|\n])*\z
 def decode(data: bytes, source: object) -> str:
     """Text from UTF-8, UTF-16, UTF-32 or Windows-1252."""
     text = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"]).unicode_markup
-    if text is None or "\0" in text[:_OPENING_CHARACTERS]:
+    if text is None or "\0" in text[:_OPENING_CHARACTERS].partition("\n")[0]:
         raise InputError(f"{source} is not text; save it as UTF-8")
     return text
 

@@ -1,6 +1,7 @@
 """Components, attributes, statuses, stray dates and fleets that lack a table."""
 
 from datetime import date, timedelta
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -8,7 +9,7 @@ import pytest
 import xlsxwriter
 
 from jaxprob import fleet
-from jaxprob.fleet.config import Config
+from jaxprob.fleet.config import Config, parse_config
 from jaxprob.fleet.data import strays
 
 DAY = 86_400
@@ -248,3 +249,11 @@ def test_a_log_with_a_sheet_for_each_year_and_an_error_in_a_cost(load, tmp_path)
 )
 def test_outside_fleets_load(shared_data, name, failures):
     assert fleet.load(shared_data(name)).events.filter(event="failure").height == failures
+
+
+def test_the_manuals_settings_are_valid(shared_data):
+    docs = Path(__file__).parents[2] / "docs"
+    shown = (docs / "fleet-data.md").read_text().split("```toml\n")[1].split("```")[0]
+    assert parse_config(shown, "the manual").components["seal"].service == 400
+    drives = shared_data("field/as_exported/drives")
+    assert fleet.load(drives, config=docs / "examples/backblaze.toml").events.height == 15

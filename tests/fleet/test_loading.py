@@ -35,6 +35,10 @@ UNTIDY = {
     "a register with totals, pasted from a chat": {
         "assets_csv": "```\n" + CLEAN["assets.csv"] + "Total,2,\n```\n"
     },
+    "totals under the readings and the log": {
+        "sensors_csv": CLEAN["sensors.csv"] + "Total,,4,131\n",
+        "events_csv": CLEAN["events.csv"] + "Grand total:,,2\n",
+    },
     "a German spreadsheet": {
         "sensors_csv": "Export\n\nAsset;Time;VIB;Temp\n007;25.03.2024 01:00;1,5;40\n007;25.03.2024 02:00;;41\nP2;25.03.2024 01:00;2,5;50\n"
     },

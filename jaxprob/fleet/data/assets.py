@@ -19,10 +19,7 @@ def read_assets(folder: Folder) -> tuple[pl.DataFrame, pl.DataFrame]:
     source = folder.config.assets
     assets, parts = None, []
     for table in folder.read("assets", source) if source.listed else [assets_seen(folder)]:
-        names = table.text(source.name("asset"), required=False).fill_null("")
-        if (sums := names.str.contains(r"(?i)^(grand |sub)?totals?:?$")).any():
-            folder.notes.append(f"Dropped a row of totals from {table.source}.")
-        part = _read_part(folder, table := table.keep(~sums))
+        part = _read_part(folder, table)
         parts.append(table)
         assets = part if assets is None else pl.concat([assets, part])
         if assets.height > MAX_ASSETS:

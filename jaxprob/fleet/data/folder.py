@@ -8,13 +8,14 @@ from pathlib import Path
 import polars as pl
 
 from jaxprob import tables
-from jaxprob.fleet.config import Config, Source
+from jaxprob.fleet.config import Assets, Config, Source
 from jaxprob.fleet.processes import Processes
 from jaxprob.tables import InputError, Piece, Table
 
 # A pipe may be far older than any log of it.
 _EARLIEST_INSTALLED, _EARLIEST_YEAR, _LATEST_YEAR = 1700, 1900, 2100
 _OUR_OWN = ("plan.csv", "forecasts.csv", "truth.csv", "SIMULATED.txt")
+_TOTALS = r"(?i)^\s*(grand |sub)?totals?:?\s*$"
 _MOST_NAMED = 20
 _TIME_OF_DAY = r"(?i)^(?:1899-12-3\d )?(\d{1,2}:\d\d(?::[\d.]+)?\s*(?:[ap]m)?)$"
 
@@ -77,7 +78,7 @@ class Folder:
                 file, expect=expect, sheets=source.sheet, constants=constants
             ):
                 self._note_sheets(file, sheet)
-                yield sheet
+                yield self._without_totals(sheet, source)
 
     def read_in_pieces[T](
         self,
@@ -90,7 +91,7 @@ class Folder:
 
         def noted(table: Table) -> T:
             self._note_sheets(file, table)
-            return convert(table)
+            return convert(self._without_totals(table, source))
 
         expect, constants = _expected(source), self._constants(file, source)
         return tables.read_in_pieces(
@@ -157,6 +158,21 @@ class Folder:
         """A sheet is unread only if it was passed over for every table in its workbook."""
         unread = set(table.unread)
         self._passed_over[file] = self._passed_over.get(file, unread) & unread
+
+    def _without_totals(self, table: Table, source: Source) -> Table:
+        """A register may have subtotals anywhere. In longer tables, the last row decides."""
+        if not (column := table.find(source.name("asset"))):
+            return table
+        names = table.frame[column]
+        if names.dtype != pl.String or not (
+            isinstance(source, Assets) or names.tail(1).str.contains(_TOTALS).any()
+        ):
+            return table
+        totals = names.str.contains(_TOTALS).fill_null(False)
+        note = f"Dropped a row of totals from {table.source}."
+        if totals.any() and note not in self.notes:
+            self.notes.append(note)
+        return table.keep(~totals)
 
     def _constants(self, file: Path, source: Source) -> dict[str, str | None]:
         """The columns that a file's name and folders stand for."""
