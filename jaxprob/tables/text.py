@@ -118,6 +118,13 @@ def _matches(text: str, pattern: str) -> bool:
     return bool(pl.Series([text]).str.contains(pattern).item())
 
 
+def _ends_in_quotes(lines: bytes) -> bool:
+    # In an open cell, the last quote either opened it or is the second of a pair.
+    before = lines[max(lines.rfind(b'"') - 1, 0)]
+    may_be_open = chr(before) in f'{_SEPARATORS}\r\n"'
+    return may_be_open and not _matches(lines.decode("latin-1"), _WHOLE_ROWS)
+
+
 def _blocks(file: Path, most_bytes: int) -> Iterator[bytes]:
     """The file's bytes, cut at the ends of rows. UTF-16 and UTF-32 hold zeros, and stay whole."""
     check_size(file, file.stat().st_size, most_bytes)
@@ -130,7 +137,7 @@ def _blocks(file: Path, most_bytes: int) -> Iterator[bytes]:
             if not block.endswith(b"\n") or b"\0" in held[0][:1000]:
                 continue
             if b'"' in block:
-                in_quotes = not _matches(b"".join(held).decode("latin-1"), _WHOLE_ROWS)
+                in_quotes = _ends_in_quotes(b"".join(held))
             if not in_quotes:
                 yield b"".join(held)
                 held.clear()

@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 import polars as pl
@@ -182,3 +183,29 @@ def test_undo_takes_back_a_plan_with_its_model_and_checkpoint(log, data, command
     for path, message in ((log, "no plan to take back"), (tmp_path / "typo", "no such log")):
         with pytest.raises(fleet.InputError, match=message):
             fleet.undo(path)
+
+
+def test_weekly_runs_survive_a_mistyped_date_a_replaced_export_and_an_edited_plan(
+    tmp_path, command
+):
+    def update(*options):
+        return command("fleet", "update", folder, "--out", out, *options)[0]
+
+    folder, out = tmp_path / "fleet", tmp_path / "out"
+    history = fleet.simulate(seed=2, num_assets=10, num_stations=2, weeks=40)
+    history.write(folder)
+    assert update("--as-of", "2024-09-30") == 0
+    assert update("--as-of", "2024-10-20") == 0
+    assert "`jaxprob fleet undo` takes it back" in update()
+    fleet.undo(out / "log.sqlite")
+    assert update() == 0
+    history.sensors.filter(pl.col("time") >= date(2024, 9, 30)).write_parquet(
+        folder / "sensors.parquet"
+    )
+    assert "history has vanished" in update()
+    (out / "plan.csv").write_text("My notes")
+    assert "plan.csv has changed" in update("--accept-changes")
+    assert query(out / "log.sqlite", "SELECT as_of FROM plans") == [
+        ("2024-09-30 00:00:00",),
+        ("2024-10-07 00:00:00",),
+    ]

@@ -9,11 +9,15 @@ from jaxprob import tables
 from jaxprob.fleet.data.logs import read_flags
 from jaxprob.tables import Table
 
-_THINGS = ("asset", "equipment", "machine", "pump", "unit", "device", "vehicle", "engine")
-_THINGS += ("turbine", "pipe", "drive", "disk", "meter", "cell", "serial")
+_THINGS = (
+    *("asset", "equipment", "machine", "pump", "unit", "device", "vehicle", "engine"),
+    *("turbine", "pipe", "drive", "disk", "meter", "cell", "serial"),
+)
 _ENDINGS = ("", "id", "no", "nr", "num", "number", "code", "tag", "name")
-_MOMENTS = ("actualstart", "actualfinish", "start", "event", "failure", "completion", "reported")
-_MOMENTS += ("incident", "break", "repair", "service", "reading", "log", "work")
+_MOMENTS = (
+    *("actualstart", "actualfinish", "start", "event", "failure", "completion", "reported"),
+    *("incident", "break", "repair", "service", "reading", "log", "work"),
+)
 _BEGUN = ("install", "installation", "installed", "commissioning", "commission", "inservice")
 _ENDED = ("retired", "retirement", "decommission", "decommissioned", "removal", "disposal")
 # The likeliest first.

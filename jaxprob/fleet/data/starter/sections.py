@@ -186,7 +186,8 @@ class Sections:
         if not codes:
             return section
         lists, rest = self._sorted(codes, names.EVENTS, f"work codes in {guess.source.name}")
-        lines = "".join(f"{key} = {_toml(own)}\n" for key, own in (lists | {"ignore": []}).items())
+        lists["ignore"] = []
+        lines = "".join(f"{key} = {_toml(own)}\n" for key, own in lists.items())
         return f"{section}[events.codes]  # A failure or a service renews the asset.\n{rest}{lines}"
 
     def _statuses(self, guess: Guess) -> str:

@@ -156,10 +156,8 @@ def _joined_readings(guesses: list[Guess], doubts: list[str]) -> list[Guess]:
         is_part = guess.role == "sensors" and not guess.named
         key = frozenset(guess.table.frame.columns) if is_part else id(guess)
         if earlier := joined.get(key):
-            paths, sheets = (
-                (*dict.fromkeys([*ours, *theirs]),)
-                for ours, theirs in zip(earlier.source, guess.source, strict=True)
-            )
+            paths = tuple(dict.fromkeys(earlier.source.paths + guess.source.paths))
+            sheets = tuple(dict.fromkeys(earlier.source.sheets + guess.source.sheets))
             guess = replace(earlier, source=Candidate(paths, sheets))
         joined[key] = guess
     if len(joined) < len(guesses):
