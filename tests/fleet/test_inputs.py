@@ -75,6 +75,18 @@ def test_retirement_is_the_earlier_date_and_the_future_is_hidden(load):
     assert (data.moment(None), data.start, data.events.height) == (10, 2, 1)
 
 
+def test_what_registers_and_logs_write_for_nothing(load):
+    register = "asset,retired|A,9999-12-31|B,2024-02-01|C,no"
+    log = f"{LOG},component|A,2024-01-05,service,N/A|A,2024-01-09,service,All"
+    data = load(SENSORS, assets=register, sensors=readings(), events=log)
+    assert data.assets["retired"].is_null().to_list() == [True, False, True]
+    assert data.events["component"].to_list() == [None, None]
+    assert "Suspect: 1 assets send readings well after they retired: B." in repr(data)
+    numbered = "horizon = 7\n" + SENSORS
+    with pytest.raises(fleet.InputError, match="row 3: retired '1' must be the date"):
+        load(numbered, assets="asset,retired|A,0|B,1")
+
+
 def test_attributes_follow_their_assets_and_the_other_columns_are_named(load):
     register = "asset;kW;fluid;paint|B;1,5;Oil;red|A;n/a;oil;red|C;20;;red|B;1,5;Oil;red"
     settings = "[assets]\nattributes = ['power', 'fluid']\ncolumns = {power = 'kW'}\n"

@@ -7,10 +7,12 @@ import polars as pl
 from jaxprob import tables
 from jaxprob.fleet.data.attributes import read_attributes
 from jaxprob.fleet.data.folder import Folder
+from jaxprob.fleet.data.logs import read_flags
 from jaxprob.fleet.data.unlisted import assets_seen
 from jaxprob.tables import InputError, Table
 
 MAX_ASSETS = 200_000
+_NEVER = r"^9999[-/.]\d\d[-/.]|[-/.]\d\d[-/.]9999\b"
 _OPTIONAL = ("model", "station", "installed", "retired", "service_cost", "failure_cost")
 
 
@@ -45,11 +47,16 @@ def read_assets(folder: Folder) -> tuple[pl.DataFrame, pl.DataFrame]:
 def _dates(folder: Folder, table: Table, name: str) -> pl.Series:
     source = folder.config.assets
     dates = table.column(source.name(name))
+    if name == "retired":
+        flags = read_flags(text := table.text(dates.name, required=False))
+        is_flag = flags.count() == text.count()
+        yes = flags & (is_flag | ~text.str.contains(r"\d"))
+        table.reject(yes, text, "must be the date when the asset left the fleet")
+        # Some registers give the year 9999 to what is still in use.
+        dated = pl.when(~text.str.contains(_NEVER)).then(dates)
+        dates = text.clear(len(text)) if is_flag else pl.select(dated).to_series()
     if dates.dtype == pl.String:
         words = ~dates.str.contains(r"\d").fill_null(True)
-        if name == "retired":
-            yes = words & dates.str.contains(r"(?i)^(y|yes|true|x|retired)$")
-            table.reject(yes, dates, "must be the date when the asset left the fleet")
         if words.any():  # Registers say "unknown", "n/a" or "?".
             said = ", ".join(dates.filter(words).unique().sort().head(8))
             folder.notes.append(f"Read as blank in {dates.name}: {said}.")

@@ -3,6 +3,8 @@
 import hashlib
 from pathlib import Path
 
+import polars as pl
+
 from jaxprob._files import PathLike
 from jaxprob.fleet.config import Config, read_config
 from jaxprob.fleet.data import strays
@@ -11,6 +13,7 @@ from jaxprob.fleet.data.events import costs_by_component, read_events, retire
 from jaxprob.fleet.data.fleet_data import FleetData
 from jaxprob.fleet.data.folder import Folder
 from jaxprob.fleet.data.parts import Known, Parts
+from jaxprob.fleet.data.readings import Readings
 from jaxprob.fleet.data.roster import Roster
 from jaxprob.fleet.data.sensors import read_sensors
 from jaxprob.fleet.data.size import within_limits
@@ -69,9 +72,20 @@ def _read(source: Folder, processes: Processes, known: Known | None) -> tuple[Fl
         strays.check_installed(source.config, assets, events)
     source.note_unread()
     assets, events = retire(assets, events)
+    source.notes += _heard_after_retiring(source.config, assets, sensors)
     config = source.config.model_copy(update={"components": costs_by_component(source, events)})
     data = FleetData(config, assets, sensors, events, tuple(source.notes), attributes)
     return within_limits(data), parts
+
+
+def _heard_after_retiring(config: Config, assets: pl.DataFrame, sensors: Readings) -> list[str]:
+    """A wrong date would drop a running asset from the plan."""
+    heard = sensors.census
+    late = heard["last"] > assets["retired"].gather(heard["asset"]) + config.horizon
+    if (names := assets["asset"].gather(heard["asset"].filter(late))).is_empty():
+        return []
+    listed = ", ".join(names.head(10))
+    return [f"Suspect: {len(names):,} assets send readings well after they retired: {listed}."]
 
 
 def _require_same(processes: Processes, path: Path, *facts: object) -> None:

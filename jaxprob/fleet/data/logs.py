@@ -18,6 +18,7 @@ from jaxprob.tables import InputError, Table
 KINDS: tuple[str, ...] = get_args(EventKind.__value__)
 FLAGS = {"1": True, "true": True, "yes": True, "y": True}
 FLAGS |= {"0": False, "false": False, "no": False, "n": False}
+_NO_COMPONENT = ["-", "n/a", "#n/a", "na", "nan", "null", "none", "all"]
 _MOST_LISTED = 30
 
 
@@ -85,6 +86,7 @@ class LogReader:
         table = without(_undone(table, source), "orders whose status says not yet done")
         kinds = _kinds(table, source)
         component, code = (_optional(table, source, name) for name in ("component", "code"))
+        component = component.set(component.str.to_lowercase().is_in(_NO_COMPONENT), None)
         if not source.event:  # A log may have each alarm's code in its event column.
             own = table.text(source.name("event"))
             code = code.fill_null(own.set(own.str.to_lowercase() == "alarm", None))
