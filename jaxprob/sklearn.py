@@ -5,18 +5,19 @@ did not see. To keep a model that is already trained, wrap it in `sklearn.frozen
 and give `fit` new rows: all of them then calibrate.
 """
 
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 from sklearn import model_selection
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, RegressorMixin, clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.utils import get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from jaxprob import calibration, conformal
+from jaxprob import _estimators, calibration, conformal
 from jaxprob._arrays import ArrayLike, Floats
 from jaxprob.conformal.intervals import Sides
 
@@ -33,6 +34,8 @@ _REPAIRS: dict[str, Any] = {
     "isotonic": calibration.fit_isotonic,
     "histogram": calibration.fit_histogram,
 }
+_LOG_UNSEEN = -30.0
+"""The logit of a class that training missed, from that of the least likely other."""
 
 
 class _Wrapper(MetaEstimatorMixin, BaseEstimator):
@@ -60,14 +63,12 @@ class _Wrapper(MetaEstimatorMixin, BaseEstimator):
         splits = list(splits)
         if any(np.isin(test, train).any() for train, test in splits):
             raise ValueError("a split trains on some of the rows that it would calibrate on")
-        options = {"scoring": lambda *_: 0.0, "error_score": "raise", "return_estimator": True}
-        fits = model_selection.cross_validate(
-            self.estimator, X, y, cv=splits, params=params, **options
-        )
-        return [
-            (model, _safe_indexing(X, test), test)
-            for model, (_, test) in zip(fits["estimator"], splits, strict=True)
-        ]
+        trained = []
+        for train, test in splits:
+            some = {name: _estimators.rows_if_any(x, train, len(y)) for name, x in params.items()}
+            model = clone(self.estimator).fit(_estimators.rows(X, train), y[train], **some)
+            trained.append((model, _estimators.rows(X, test), test))
+        return trained
 
     def _folds(self, X: Any, y: Floats, groups: Any) -> Any:
         splitter = self.cv
@@ -105,16 +106,28 @@ class _Classifier(ClassifierMixin, _Wrapper):
         order = np.argsort(self.classes_)
         return order[np.searchsorted(self.classes_, labels, sorter=order)]
 
-    def _probs(self, model: Any, X: Any) -> Floats:
-        """A column for each of `classes_`, even one too rare to be in the model's training rows."""
-        if hasattr(model, "predict_proba"):
-            known = model.predict_proba(X)
+    def _choose_reading(self, models: Any, parts: Any, *, unsaturated: bool) -> None:
+        """Settle which of the estimator's methods is read, and in what unit, on held-out rows."""
+        self.response_ = _estimators.choose_response(models, parts, unsaturated=unsaturated)
+        self.unit_ = 1.0
+        if self.response_ != "predict_proba":
+            margins = [*map(partial(_estimators.margins, self.response_), models, parts)]
+            self.unit_ = _estimators.unit_of(margins)
+
+    def _scores(self, model: Any, X: Any) -> Floats:
+        """Probabilities or logits for each of `classes_`, even one that the model never saw."""
+        if self.response_ == "predict_proba":
+            known, unseen = model.predict_proba(X), 0.0
         else:
-            margins = model.decision_function(X)
-            known = softmax(np.c_[0 * margins, margins] if margins.ndim == 1 else margins, axis=1)
-        probs = np.zeros((len(known), len(self.classes_)))
-        probs[:, self._codes(model.classes_)] = known
-        return probs
+            known = log_softmax(_estimators.margins(self.response_, model, X) / self.unit_, axis=1)
+            unseen = known.min(axis=1, keepdims=True) + _LOG_UNSEEN
+        scores = np.zeros((len(known), len(self.classes_))) + unseen
+        scores[:, self._codes(model.classes_)] = known
+        return scores
+
+    def _probs(self, model: Any, X: Any) -> Floats:
+        scores = self._scores(model, X)
+        return scores if self.response_ == "predict_proba" else np.asarray(softmax(scores, axis=1))
 
 
 class _Regressor(RegressorMixin, _Wrapper):
@@ -140,6 +153,8 @@ class CalibratedClassifier(_Classifier):
     Attributes:
         estimator_ (BaseEstimator): The trained classifier.
         repair_ (calibration.Repair): The fitted repair.
+        response_ (str): The estimator's method whose results the repair takes.
+        unit_ (float): What those are first divided by, if they are margins.
         classes_ (ndarray): The label of each column.
     """
 
@@ -157,8 +172,8 @@ class CalibratedClassifier(_Classifier):
         Args:
             X: Whatever the estimator takes.
             y: Labels of any kind.
-            sample_weight: For the repair, and for the estimator if its `fit` has that argument.
-            groups: Rows of one group stay in one fold.
+            sample_weight: For the repair and the estimator, or a pipeline's last step.
+            groups: Rows of one group stay in one fold. A search that splits by group gets them too.
             **params: For the estimator's `fit`.
         """
         if self.method not in _REPAIRS:
@@ -166,22 +181,22 @@ class CalibratedClassifier(_Classifier):
         X, y = self._checked(X, y)
         if sample_weight is not None:
             _, sample_weight = indexable(y, np.asarray(sample_weight))
-            if has_fit_parameter(self.estimator, "sample_weight"):
-                params["sample_weight"] = sample_weight
+        params = _estimators.fit_params(self.estimator, params, groups, sample_weight)
         models, parts, rows = zip(
             *self._train(X, y, self._folds(X, y, groups), params), strict=True
         )
-        probs, held = np.concatenate([*map(self._probs, models, parts)]), np.concatenate(rows)
+        self._choose_reading(models, parts, unsaturated=True)
+        scores, held = np.concatenate([*map(self._scores, models, parts)]), np.concatenate(rows)
         weights = None if sample_weight is None else sample_weight[held]
-        repair = _REPAIRS[self.method]
-        self.repair_ = repair(probs, self._codes(y[held]), weights=weights, from_probs=True)
+        repair = partial(_REPAIRS[self.method], from_probs=self.response_ == "predict_proba")
+        self.repair_ = repair(scores, self._codes(y[held]), weights=weights)
         self.estimator_ = clone(self.estimator).fit(X, y, **params)
         return self
 
     def predict_proba(self, X: Any) -> Floats:
         """`(n, k)` repaired probabilities."""
         check_is_fitted(self)
-        log_probs = self.repair_.predict_log(self._probs(self.estimator_, X))
+        log_probs = self.repair_.predict_log(self._scores(self.estimator_, X))
         return np.asarray(softmax(np.asarray(log_probs, float), axis=1))
 
     def predict(self, X: Any) -> Floats:
@@ -226,7 +241,9 @@ class ConformalClassifier(_Classifier):
     def fit(self, X: Any, y: Any, *, groups: Any = None, **params: Any) -> Self:
         """Train with `params`, and calibrate. Rows of one of `groups` stay on one side."""
         X, y = self._checked(X, y)
+        params = _estimators.fit_params(self.estimator, params, groups)
         [(self.estimator_, part, rows)] = self._train(X, y, self._holdout(X, y, groups), params)
+        self._choose_reading([self.estimator_], [part], unsaturated=False)
         self.rule_ = conformal.fit_sets(
             self._probs(self.estimator_, part),
             y[rows],
@@ -286,6 +303,7 @@ class ConformalRegressor(_Regressor):
     def fit(self, X: Any, y: Any, *, groups: Any = None, **params: Any) -> Self:
         """Train with `params`, and calibrate. Rows of one of `groups` stay on one side."""
         X, y = indexable(X, column_or_1d(y, warn=True))
+        params = _estimators.fit_params(self.estimator, params, groups)
         [(self.estimator_, part, rows)] = self._train(X, y, self._holdout(X, y, groups), params)
         predictions = column_or_1d(self.estimator_.predict(part))
         self.rule_ = conformal.fit_intervals(predictions, y[rows], self.alpha, sides=self.sides)
@@ -326,6 +344,7 @@ class CVPlusRegressor(_Regressor):
         if isinstance(self.estimator, FrozenEstimator):
             raise ValueError("CV+ trains its own models; give a frozen one to ConformalRegressor")
         X, y = indexable(X, column_or_1d(y, warn=True))
+        params = _estimators.fit_params(self.estimator, params, groups)
         models, parts, rows = zip(
             *self._train(X, y, self._folds(X, y, groups), params), strict=True
         )

@@ -4,18 +4,26 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
-from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit
+from sklearn.linear_model import (
+    LinearRegression,
+    LogisticRegression,
+    RidgeClassifier,
+    SGDClassifier,
+)
+from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, TimeSeriesSplit
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.svm import SVC
 
 from jaxprob.sklearn import (
     CalibratedClassifier,
@@ -56,7 +64,9 @@ def test_the_chosen_repair_reaches_the_true_probabilities():
 
 
 def test_margins_serve_for_probabilities_and_weights_reach_the_repair():
-    model = CalibratedClassifier(make_pipeline(RidgeClassifier()), method="vector")
+    model = CalibratedClassifier(
+        FrozenEstimator(RidgeClassifier().fit(NEW_X, NEW_LABELS)), method="vector"
+    )
     weights = np.where(LABELS == "cat", 4, 1)
     probs = model.fit(X, LABELS, weights).predict_proba(X)
     assert np.average(probs[:, 0], weights=weights) == pytest.approx(2 / 3, abs=0.03)
@@ -143,3 +153,56 @@ def test_unsound_uses_are_refused():
             model.fit(X, targets)
     with pytest.raises(NotFittedError):
         ConformalClassifier(GaussianNB()).predict_set(X)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        SGDClassifier(random_state=0),
+        SGDClassifier("log_loss", random_state=0),
+        RidgeClassifier(1e11),
+    ],
+    ids=["huge", "saturated", "tiny"],
+)
+def test_margins_of_any_size_keep_their_order(estimator):
+    happened, new = Y > 0, NEW_Y > 0
+    model = CalibratedClassifier(estimator).fit(100 * X, happened)
+    probs = model.predict_proba(100 * NEW_X)[:, 1]
+    raw = roc_auc_score(new, model.estimator_.decision_function(100 * NEW_X))
+    assert roc_auc_score(new, probs) > raw - 0.01
+    assert log_loss(new, probs) < 0.6
+
+
+def test_huge_margins_give_sets_of_the_right_size():
+    model = ConformalClassifier(SGDClassifier(random_state=0)).fit(100 * X, LABELS)
+    assert 0.85 < covered(model, model.predict_set(100 * NEW_X)).mean() < 0.95
+
+
+@pytest.mark.parametrize("classes", [3, 4])
+def test_margins_for_pairs_of_classes_are_tallied(classes):
+    labels = np.digitize(Y[:300], np.quantile(Y, np.arange(1, classes) / classes))
+    pairs, each = (
+        ConformalClassifier(make_pipeline(SVC(decision_function_shape=shape))).fit(X[:300], labels)
+        for shape in ("ovo", "ovr")
+    )
+    np.testing.assert_allclose(pairs.predict_proba(NEW_X), each.predict_proba(NEW_X))
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("wrapper", [CalibratedClassifier, ConformalClassifier])
+def test_weights_and_groups_reach_a_search_over_a_pipeline(wrapper, routing):
+    with config_context(enable_metadata_routing=routing):
+        last = DummyClassifier()
+        if routing:
+            last = last.set_fit_request(sample_weight=True)
+        search = GridSearchCV(
+            make_pipeline(FunctionTransformer(), last), {}, cv=GroupKFold(2), scoring=lambda *_: 0
+        )
+        weights = np.where(LABELS == "cat", 4, 1)
+        model = wrapper(search).fit(X, LABELS, sample_weight=weights, groups=np.arange(1200) // 9)
+    assert model.estimator_.predict_proba(X)[0, 0] == pytest.approx(2 / 3, abs=0.04)
+
+
+def test_weights_that_the_estimator_cannot_take_are_not_dropped_unseen():
+    with pytest.warns(UserWarning, match="only the repair"):
+        CalibratedClassifier(KNeighborsClassifier(), method="temperature").fit(X, LABELS, Y**2)

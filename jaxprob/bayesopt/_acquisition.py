@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,12 +21,15 @@ from jaxprob._arrays import (
     require_finite,
 )
 from jaxprob._blocks import on_device
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob._optimize import minimize
 from jaxprob._record import Record
+from jaxprob._traced import Traced, trace
 from jaxprob._weights import on_host
 
 
+@entry
 def expected_improvement(mean: ArrayLike, std: ArrayLike, best: ArrayLike) -> Array:
     """How far below `best` a normal outcome is expected to fall, counting zero when it is above.
 
@@ -38,6 +42,7 @@ def expected_improvement(mean: ArrayLike, std: ArrayLike, best: ArrayLike) -> Ar
     return _improvement(mean, std, best, log=False)
 
 
+@entry
 def log_expected_improvement(mean: ArrayLike, std: ArrayLike, best: ArrayLike) -> Array:
     """The log of `expected_improvement`, with an accurate value and gradient far into the tail.
 
@@ -48,12 +53,14 @@ def log_expected_improvement(mean: ArrayLike, std: ArrayLike, best: ArrayLike) -
     return _improvement(mean, std, best, log=True)
 
 
+@entry
 def lower_confidence_bound(mean: ArrayLike, std: ArrayLike, kappa: ArrayLike = 2.0) -> Array:
     """`mean - kappa * std`, an optimistic outcome. Unlike the others, lower is more promising."""
     (mean, std, kappa), ok = _checked(mean=mean, std=std, kappa=kappa)
     return nan_unless(ok, on_device(mean - kappa * std))
 
 
+@entry
 def thompson_sample(key: Array, posterior: gp.Posterior) -> Callable[[Array], Array]:
     """Draw an acquisition function: minus one plausible objective, of `(m, d)` points."""
     return Partial(_negated, posterior.sample_path(key))  # type: ignore[no-untyped-call]
@@ -70,6 +77,7 @@ class Maximum(Record):
     value: Array
 
 
+@entry
 def maximize_acquisition(
     key: Array,
     acquisition: Callable[[Array], Array],
@@ -84,9 +92,8 @@ def maximize_acquisition(
 
     Args:
         key: Draws the candidates.
-        acquisition: Maps `(m, d)` points to `(m,)` values. A plain function is compiled on each
-            call, as the model that it reads may have changed. To compile once, bind the model
-            with `jax.tree_util.Partial(function, model)`.
+        acquisition: Maps `(m, d)` points to `(m,)` values. A new model of the same size
+            compiles nothing.
         low: `(d,)` lower bounds.
         high: `(d,)` upper bounds.
         num_candidates: Static. The best in each of `num_restarts` groups is a start.
@@ -97,38 +104,38 @@ def maximize_acquisition(
     ok &= require(low <= high, "low must not exceed high")
     if not 1 <= num_restarts <= num_candidates:
         raise ValueError(f"num_restarts must be from 1 to num_candidates; got {num_restarts}")
-    sizes = num_restarts, num_candidates // num_restarts
-    if isinstance(acquisition, Partial):
-        found: Maximum = _maximize_once(key, acquisition, low, high - low, sizes, max_evals)
-    else:
-        found = _maximize(key, acquisition, low, high - low, sizes, max_evals)
+    group = np.zeros((num_candidates // num_restarts, len(low)), jnp.result_type(high - low))
+    of_group, of_point = (
+        trace(acquisition, group),
+        trace(acquisition, group[:1], differentiated=True),
+    )
+    sizes = num_restarts, len(group)
+    found: Maximum = _maximize(key, of_group, of_point, low, high - low, sizes, max_evals)
     return nan_unless(ok, found)
 
 
+@jax.jit(static_argnames="sizes")
 def _maximize(
     key: Array,
-    acquisition: Callable[[Array], Array],
-    low: AnyArray,
-    width: AnyArray,
+    of_group: Traced,
+    of_point: Traced,
+    origin: Array,
+    span: Array,
     sizes: tuple[int, int],
     max_evals: int,
 ) -> Maximum:
-    origin, span, shape = jnp.asarray(low), jnp.asarray(width), (*sizes, len(low))
-    groups = jax.random.uniform(key, shape, span.dtype)
+    groups = jax.random.uniform(key, (*sizes, len(origin)), span.dtype)
 
     def search(candidates: Array) -> Maximum:
-        def score(unit: Array) -> Array:
-            return acquisition(origin + unit * span)
+        def score(unit: Array) -> Any:
+            return of_point(origin + unit * span)
 
-        start = candidates[jnp.nanargmax(score(candidates))]
+        start = candidates[jnp.nanargmax(of_group(origin + candidates * span))]
         return climb(score, start, jnp.zeros_like(span), jnp.ones_like(span), max_evals)
 
     found = jax.vmap(search)(groups)
     best = jnp.nanargmax(found.value)
     return Maximum(origin + found.x[best] * span, found.value[best])
-
-
-_maximize_once = jax.jit(_maximize, static_argnums=4)
 
 
 def climb(

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxprob._entry import entry
 from jaxprob._record import Record
 from jaxprob._traced import Traced, trace
 from jaxprob.bayesopt import _search, _surrogate
@@ -14,6 +15,7 @@ from jaxprob.bayesopt._cube import Cube
 from jaxprob.bayesopt._design import design, design_size
 from jaxprob.bayesopt._modeller import MAX_ROWS
 from jaxprob.bayesopt._parameters import Parameter
+from jaxprob.bayesopt._penalties import is_penalty
 from jaxprob.bayesopt._space import Space
 from jaxprob.gp._inputs import Data
 
@@ -27,6 +29,7 @@ class Run(Record):
     params: dict[str, Array]
 
 
+@entry
 def minimize_compiled(
     key: Array,
     objective: Callable[[dict[str, Array]], Array],
@@ -40,7 +43,8 @@ def minimize_compiled(
     Args:
         key: Map over keys to run many seeds at once.
         objective: Takes a dict of scalar arrays, in which a categorical is the position of its
-            choice. A result that is not finite is modelled as the worst value so far.
+            choice. A result that is not finite, or is a huge penalty, is modelled as the worst
+            other value so far.
         space: Static.
         budget: Static; at most 512.
     """
@@ -85,12 +89,15 @@ def _study(
     def step(count: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         x, values, hyperparameters = state
         rows = jnp.arange(budget) < count
-        low, high = jnp.nanmin(values), jnp.nanmax(values)
-        scaled = jnp.where(jnp.isnan(values), 1, jnp.nan_to_num((values - low) / (high - low)))
+        usable = jnp.where(is_penalty(values), jnp.nan, values)
+        low, high = jnp.nanmin(usable), jnp.nanmax(usable)
+        scaled = jnp.where(jnp.isnan(usable), 1, jnp.nan_to_num((usable - low) / (high - low)))
         evals = _surrogate.effort(
             jnp.asarray(count), jnp.where(count > opening, count - 1, 0), dimensions
         )
-        model = _surrogate.fit(Data(x, scaled, rows), cube, hyperparameters, evals, False)
+        model = _surrogate.fit(
+            Data(x, scaled, rows), cube, hyperparameters, evals, False, _surrogate.NOISE
+        )
         draws = jax.random.uniform(jax.random.fold_in(key, count), _search.draws_shape(dimensions))
         beliefs = _search.Beliefs(model, (), rows, rows * _search.SAME_POINT)
         point, _ = _search.search(beliefs, cube, draws, count % 2 == 1, False)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Any
 
+import numpy as np
+
 from jaxprob._files import PathLike
 from jaxprob._progress import progress
 from jaxprob.bayesopt._optimizer import Optimizer, WarmStart
@@ -37,8 +39,8 @@ def minimize(
     """Find the parameters with the lowest value of an expensive objective.
 
     Args:
-        objective: Takes a dict of parameters. Returns a number, or `(number, constraints)` where
-            each constraint must not exceed zero. NaN, an infinity or None marks a failure. A
+        objective: Takes a dict of parameters. Returns a number, or `(number, constraints)` with a
+            list of values that must not exceed zero. NaN, an infinity or None marks a failure. A
             generator yields intermediate values and may be stopped early; its result is what it
             returns, or else the last value it yielded.
         space: A dict of `Real`, `Integer` and `Categorical` by name, or a `Pool`.
@@ -117,9 +119,16 @@ def _evaluate(
                     outcome = outcome if end.value is None else end.value
     except catch as error:
         return (error,)
-    if isinstance(outcome, tuple) and len(outcome) != 2:
-        raise ValueError(f"objective must return a number or (number, constraints); got {outcome}")
+    if isinstance(outcome, tuple) and (len(outcome) != 2 or _is_number(outcome[1])):
+        raise ValueError(
+            f"objective returned {outcome}, but there is one objective only. Return one number, "
+            "such as a weighted sum, or `value, [constraint, ...]` with the constraints in a list"
+        )
     return outcome if isinstance(outcome, tuple) else (outcome,)
+
+
+def _is_number(value: Any) -> bool:
+    return value is not None and np.ndim(value) == 0
 
 
 def _raise_if_bug(error: Exception, optimizer: Optimizer, budget: int) -> None:

@@ -1,5 +1,6 @@
 """From a study's trials to fitted models. Call it with float64 turned on."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +9,10 @@ from numpy.typing import NDArray
 from jaxprob.bayesopt import _programs, _surrogate
 from jaxprob.bayesopt._cube import Cube
 from jaxprob.bayesopt._curves import Curve, projected
+from jaxprob.bayesopt._penalties import is_penalty
 from jaxprob.bayesopt._search import BESIDE_PENDING, SAME_POINT, Beliefs
 from jaxprob.bayesopt._space import Rows
+from jaxprob.bayesopt._surrogate import Noise
 from jaxprob.bayesopt._trials import Trial
 from jaxprob.gp._inputs import Data
 
@@ -36,7 +39,12 @@ class History(NamedTuple):
                 losses[i] = projected(curves[i], finished)
         unknown = (np.nan,) * max((len(trial.constraints) for trial in trials), default=0)
         constraints = np.array([trial.constraints or unknown for trial in trials], float)
-        return History(rows, states, losses, constraints)
+        penalised = is_penalty(losses)
+        for column in constraints.T:
+            _raise_vast_slack(column)
+            penalised |= is_penalty(column) & (column > 0)
+        losses[penalised], constraints[penalised] = np.nan, np.nan
+        return History(rows, np.where(penalised, "failed", states), losses, constraints)
 
     def informative(self) -> bool:
         """Whether there is anything for a model to go on."""
@@ -47,13 +55,17 @@ class History(NamedTuple):
         """Some of the trials, by mask or by position."""
         return History._make(field[which] for field in self)
 
+    def ranking(self) -> NDArray[np.intp]:
+        """The trials' positions from best to worst, feasible first."""
+        infeasible = (self.constraints > 0).any(axis=1) | np.isnan(self.losses)
+        return np.lexsort([self.losses, infeasible])
+
     def capped(self) -> "History":
         """At most `MAX_ROWS` trials: the best half, feasible first, and the latest of the rest."""
         if len(self.rows) <= MAX_ROWS:
             return self
-        infeasible = (self.constraints > 0).any(axis=1) | np.isnan(self.losses)
         priority = np.arange(len(self.rows))
-        priority[np.lexsort([self.losses, infeasible])[: MAX_ROWS // 2]] += len(self.rows)
+        priority[self.ranking()[: MAX_ROWS // 2]] += len(self.rows)
         kept = np.sort(np.argsort(priority)[-MAX_ROWS:])
         return self.subset(kept)
 
@@ -76,13 +88,7 @@ class Modeller:
 
     def beliefs(self, history: History, unit: Rows, cube: Cube, count: int) -> Beliefs:
         """Model `history`, which lies at the points `unit` of `cube`, after `count` outcomes."""
-        size = _programs.padded_rows(len(unit))
-
-        def pad(array: NDArray[Any]) -> NDArray[Any]:
-            padded = np.zeros((size, *array.shape[1:]), array.dtype)
-            padded[: len(array)] = array
-            return padded
-
+        pad = partial(_padded, size=_programs.padded_rows(len(unit)))
         x, pending, failed = pad(unit), history.states == "pending", history.states == "failed"
 
         def model(name: str, outcomes: Rows, origin: float, span: float) -> _surrogate.Model:
@@ -104,6 +110,19 @@ class Modeller:
         clearance = pad(np.where(pending, BESIDE_PENDING, 0 if self._noisy else SAME_POINT))
         return Beliefs(objective, tuple(constraints), eligible, clearance, failure)
 
+    def afresh(self, history: History, unit: Rows, cube: Cube, noise: Noise) -> _surrogate.Model:
+        """Fit the objective under this prior for its noise, with no use or change of `memory`."""
+        size, (origin, span) = _programs.padded_rows(len(unit)), history.loss_scale()
+        known = ~np.isnan(history.losses)
+        columns = unit, np.where(known, (history.losses - origin) / span, 0), known
+        data = Data(*(_padded(column, size) for column in columns))
+        prior = _surrogate.prior_hyperparameters(unit.shape[1])
+        last = self.memory.get("objective", (prior, 0))[0]
+        start = np.asarray(last if len(last) == len(prior) else prior)
+        evals = np.full(2, _surrogate.COLD_EVALS)
+        fitted: _surrogate.Model = _programs.fit(data, cube, start, evals, self._additive, noise)
+        return fitted
+
     def _refit(self, name: str, data: Data, cube: Cube, count: int) -> _surrogate.Model:
         dimensions = data.x.shape[1]
         prior = _surrogate.prior_hyperparameters(dimensions)
@@ -112,9 +131,24 @@ class Modeller:
             last, seen = prior, 0
         evals = _surrogate.effort(np.int64(count), seen, dimensions)
         start = np.asarray(last)
-        fitted: _surrogate.Model = _programs.fit(data, cube, start, evals, self._additive)
+        noise = _surrogate.NOISY if self._noisy and name == "objective" else _surrogate.NOISE
+        fitted: _surrogate.Model = _programs.fit(data, cube, start, evals, self._additive, noise)
         self.memory[name] = fitted.hyperparameters, count
         return fitted
+
+
+def _padded(array: NDArray[Any], size: int) -> NDArray[Any]:
+    padded = np.zeros((size, *array.shape[1:]), array.dtype)
+    padded[: len(array)] = array
+    return padded
+
+
+def _raise_vast_slack(values: Rows) -> None:
+    """Bring a constraint that is met by an infinite or vast margin near its other values."""
+    vast = values == -np.inf
+    vast |= is_penalty(np.where(vast, np.nan, -values)) & (values < 0)
+    others = values[~vast & ~np.isnan(values)]
+    values[vast] = -np.abs(others).mean() if others.any() else -1
 
 
 def _scale(outcomes: Rows) -> tuple[float, float]:

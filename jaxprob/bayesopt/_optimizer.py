@@ -70,6 +70,8 @@ class Optimizer:
         self._rows: Rows = np.empty((0, len(self._space.parameters)))
         self._trials: list[Trial] = []
         self._settings = {"space": self._space.describe(), "maximize": bool(maximize)}
+        if path is not None:
+            self._settings["choices"] = self._space.describe_choices()
         self._path: Path | None = None
         if path is not None and Path(path).exists():
             saved = _study_file.load(path, self._settings, self._space)
@@ -131,7 +133,7 @@ class Optimizer:
         error = repr(value) if isinstance(value, Exception) else None
         number = math.nan if value is None or isinstance(value, Exception) else _number(value)
         limits = tuple(np.ravel(as_floats(constraints, "constraints", ndim=(0, 1))).tolist())
-        if not all(map(math.isfinite, (number, *limits))):
+        if not math.isfinite(number) or not all(limit < math.inf for limit in limits):
             self._update(params, state="failed", error=error)
             return
         others = next((t.constraints for t in self._trials if t.state == "complete"), limits)
@@ -176,13 +178,16 @@ class Optimizer:
         if not any(trial.state == "complete" for trial in self._trials):
             raise ValueError("there is no model until a trial is complete")
         rows = np.array([self._space.encode(params) for params in points])
-        deviations = [0, -1.96 * self._sign, 1.96 * self._sign]
-        return Estimate(*self._sign * self._proposer.predict(self._history(), rows, deviations))
+        shares = 0.5 + self._sign * np.array([0, -0.475, 0.475])
+        return Estimate(*self._sign * self._proposer.predict(self._history(), rows, shares))
 
     def result(self) -> Result:
         """The best point so far, and every trial."""
         trials = self.trials
+        modelled = self._history().states == "complete"
         feasible = [trial for trial in trials if trial.feasible]
+        if self._noisy:  # The model says nothing of a trial that it takes for a penalty.
+            feasible = [t for t, ok in zip(trials, modelled, strict=True) if ok and t.feasible]
         values = np.array([trial.value for trial in feasible])
         if self._noisy and len(feasible) > 1:
             values = self.predict([trial.params for trial in feasible]).median

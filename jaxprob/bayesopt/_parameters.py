@@ -9,6 +9,8 @@ import numpy as np
 
 from jaxprob._record import Record, static
 
+MAX_WHOLE = 2**50
+
 
 class Real(Record):
     """A number from `low` to `high` inclusive. `log` searches its orders of magnitude evenly."""
@@ -30,7 +32,7 @@ class Integer(Record):
 
     def __post_init__(self) -> None:
         _check_range(self)
-        if any(end != int(end) or abs(end) > 2**50 for end in (self.low, self.high)):
+        if any(end != int(end) or abs(end) > MAX_WHOLE for end in (self.low, self.high)):
             raise ValueError(f"bounds must be whole numbers within 2**50 of zero; got {self}")
 
 

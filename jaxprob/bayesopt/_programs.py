@@ -1,7 +1,7 @@
 """The compiled programs that a host-driven study calls. Use them with float64 turned on."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import jax
@@ -22,10 +22,31 @@ _OPTIONS = {
     "xla_disable_hlo_passes": "tree_reduction_rewriter",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
-_jit: Callable[..., Any] = partial(jax.jit, compiler_options=_OPTIONS)
 
-fit, believe = _jit(_surrogate.fit), _jit(_surrogate.believe)
-search, rank = _jit(_search.search), _jit(_search.rank)
+
+@cache
+def _options() -> dict[str, Any]:
+    """XLA may rename an option in any release. Without them a study is slower, and no worse."""
+    try:
+        jax.jit(lambda: 0, compiler_options=_OPTIONS).lower().compile()
+    except (jax.errors.JaxRuntimeError, ValueError):
+        return {}
+    return _OPTIONS
+
+
+@cache
+def _compiled(function: Callable[..., Any]) -> Any:
+    return jax.jit(function, compiler_options=_options())
+
+
+def _program(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiled on first use, since trying the options starts JAX's backend."""
+    return lambda *args: _compiled(function)(*args)
+
+
+fit, believe = _program(_surrogate.fit), _program(_surrogate.believe)
+search, rank = _program(_search.search), _program(_search.rank)
+standings = _program(_search.Beliefs.standings)
 
 
 @cache
@@ -37,11 +58,12 @@ def compile_together(rows: int, width: int) -> None:
         Data(np.zeros((rows, width)), column, flags),
         _surrogate.prior_hyperparameters(width),
     )
-    lowered = fit.lower(data, cube, np.array(start), np.zeros(2, int), False)
+    example = data, cube, np.array(start), np.zeros(2, int), False, _surrogate.NOISE
+    lowered = _compiled(_surrogate.fit).lower(*example)
     compiling = spawn(lowered.compile)
     model = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), lowered.out_info)
     beliefs, draws = _search.Beliefs(model, (), flags, column), np.zeros(_search.draws_shape(width))
-    search.lower(beliefs, cube, draws, False, False).compile()
+    _compiled(_search.search).lower(beliefs, cube, draws, False, False).compile()
     compiling.result()
 
 

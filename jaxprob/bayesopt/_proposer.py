@@ -1,13 +1,14 @@
 """Decides how the next point is chosen: by design, from a list, or by a search of the cube."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, get_args
 
 import jax
 import numpy as np
 
-from jaxprob.bayesopt import _programs, _search
+from jaxprob.bayesopt import _estimates, _programs, _search
+from jaxprob.bayesopt._conditions import Conditions
 from jaxprob.bayesopt._cube import Cube
 from jaxprob.bayesopt._design import design, design_size
 from jaxprob.bayesopt._embedding import Embedding
@@ -17,6 +18,8 @@ from jaxprob.bayesopt._space import Rows, Space
 Strategy = Literal["auto", "global", "trust_region", "additive", "embedding"]
 
 CHUNK = 1024
+RECHECK_EVERY, MOST_MEASUREMENTS = 5, 3
+"""A noisy study of listed points measures its leader again this often, up to so many times."""
 
 
 class SpaceExhaustedError(Exception):
@@ -70,11 +73,20 @@ class Proposer:
         self.modeller = Modeller(additive=strategy == "additive", noisy=noisy)
         self._view = View(space, None)
 
-    def propose(self, history: History, number: int) -> tuple[Rows, float]:
-        """The row for trial `number`, and the largest expected improvement (NaN with no model)."""
+    def propose(
+        self, history: History, number: int, conditions: Conditions | None = None
+    ) -> tuple[Rows, float]:
+        """The row for trial `number`, and the largest expected improvement (NaN with no model).
+
+        With `conditions`, a parameter that a row lacks has the value that they fill in.
+        """
         view, rng = self._view_for(history), np.random.default_rng([self._seed, 1, number])
         taken = history.rows[history.states == "pending"] if self._noisy else history.rows
-        options = None if self._space.listed is None else _without(self._space.listed, taken)
+        listed = self._space.listed
+        if conditions is not None:
+            listed = _shortlist(history, self._space.cube, rng) if listed is None else listed
+            listed = np.unique(conditions.filled(conditions.pruned(listed)), axis=0)
+        options = None if listed is None else _without(listed, taken)
         if options is not None and not len(options):
             raise SpaceExhaustedError("every point of the space has been suggested")
 
@@ -92,19 +104,22 @@ class Proposer:
             row = self._far_from(history, view, options, taken, rng)
         return row, gain
 
-    def predict(self, history: History, rows: Rows, deviations: list[float]) -> Rows:
-        """The modelled loss at `rows`, one row for each number of standard deviations given."""
+    def predict(self, history: History, rows: Rows, shares: Rows) -> Rows:
+        """Quantiles of the modelled loss at `rows`, one row for each of `shares`."""
         view, memory = self._view_for(history), dict(self.modeller.memory)
+        told = history.subset(history.states != "pending")
+        kept = told.capped()
         with jax.enable_x64(True):
-            beliefs, (origin, span) = self._beliefs(
-                history.subset(history.states != "pending"), view
-            )
-            model = beliefs.objective
-            found = jax.device_get(model.posterior.predict(view.points(rows)))
+            if self._noisy:
+                fit = partial(self.modeller.afresh, kept, view.points(kept.rows), view.device_cube)
+                found = _estimates.averaged_quantiles(fit, view.points(rows), shares)
+            else:
+                model = self._beliefs(told, view)[0].objective
+                found = _estimates.quantiles(model, view.points(rows), shares)
         # Looking must not change the next suggestion.
         self.modeller.memory = memory
-        warped = found.mean + np.outer(deviations, np.sqrt(found.latent_variance))
-        losses: Rows = origin + span * jax.device_get(model.warp).inverse(warped)
+        origin, span = kept.loss_scale()
+        losses: Rows = origin + span * found
         return losses
 
     def _view_for(self, history: History) -> View:
@@ -146,6 +161,10 @@ class Proposer:
         chunks = np.resize(view.points(options), (math.ceil(len(options) / CHUNK), CHUNK, width))
         ranked = np.hstack([_programs.rank(beliefs, cube, chunk) for chunk in chunks])
         far, near, gains = ranked[:, : len(options)]
+        if self._noisy and number % RECHECK_EVERY == 0:
+            leader = _unconfirmed_leader(history.capped(), np.asarray(_programs.standings(beliefs)))
+            if leader is not None:
+                return leader, span * float(gains.max())
         return options[(near if greedy and not self._noisy else far).argmax()], span * float(
             gains.max()
         )
@@ -169,6 +188,31 @@ class Proposer:
                 row: Rows = found[gaps.argmax()]
                 return row
         raise SpaceExhaustedError("no untried point of the space could be found")
+
+
+def _unconfirmed_leader(history: History, standings: Rows) -> Rows | None:
+    """The best point, if it should be measured again. Only repeats tell noise from roughness."""
+    if not np.isfinite(standings.min()):
+        return None
+    leader: Rows = history.rows[standings.argmin()]
+    states = history.states[(history.rows == leader).all(axis=1)]
+    return leader if len(states) < MOST_MEASUREMENTS and "pending" not in states else None
+
+
+def _shortlist(history: History, cube: Cube, rng: np.random.Generator) -> Rows:
+    """Points to score in place of a climb: random ones, and steps from good trials."""
+    shape = CHUNK, len(cube.low)
+    anywhere = rng.random(shape)
+    if not len(history.rows):
+        return cube.from_unit(anywhere)  # type: ignore[no-any-return]
+    ranked = cube.to_unit(history.rows[history.ranking()])
+    # Half start from the best trial, and the rest mostly from the next few.
+    places = rng.geometric(0.15, CHUNK) * (np.arange(CHUNK) % 2) % len(ranked)
+    steps = 10 ** rng.uniform(-2.5, -0.5, (CHUNK, 1)) * rng.normal(size=shape)
+    near = np.where(cube.categorical, ranked[places], ranked[places] + steps)
+    near = np.where(rng.random(shape) < 0.5 / shape[1], rng.random(shape), near)
+    rows: Rows = cube.from_unit(np.vstack([anywhere, near]))
+    return rows
 
 
 def _without(rows: Rows, taken: Rows) -> Rows:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxprob.bayesopt._choices import description, label
 from jaxprob.bayesopt._cube import Cube
 from jaxprob.bayesopt._parameters import Categorical, Integer, Parameter, Pool, Real, identity
 
@@ -65,8 +66,16 @@ class Space:
     def describe(self) -> dict[str, list[Any]]:
         """Plain values that tell one space from another, for a saved study."""
         return {
-            name: list(map(_label, p.choices)) if isinstance(p, Categorical) else list(_axis(p))
+            name: list(map(label, p.choices)) if isinstance(p, Categorical) else list(_axis(p))
             for name, p in self.parameters.items()
+        }
+
+    def describe_choices(self) -> dict[str, list[str]]:
+        """Likewise, for choices whose short names may be alike."""
+        return {
+            name: list(map(description, p.choices))
+            for name, p in self.parameters.items()
+            if isinstance(p, Categorical)
         }
 
     def _number(self, name: str, value: Any) -> float:
@@ -103,9 +112,3 @@ def _axis(parameter: Parameter) -> tuple[float, float, bool, bool, bool]:
         return 0.0, len(parameter.choices) - 1.0, False, True, True
     whole = isinstance(parameter, Integer)
     return float(parameter.low), float(parameter.high), bool(parameter.log), whole, False
-
-
-def _label(choice: Any) -> str:
-    """A name that is the same in every process, as the address in a default repr is not."""
-    text = repr(choice)
-    return getattr(choice, "__name__", type(choice).__name__) if " at 0x" in text else text

@@ -16,6 +16,25 @@ from jaxprob.bayesopt._warp import Warp
 from jaxprob.gp._inputs import Data
 from jaxprob.gp._posterior import conditioned, evidence
 
+
+class Noise(NamedTuple):
+    """The prior of the noise's share of the warped variance.
+
+    Attributes:
+        centre: The mean of its log.
+        spread: The standard deviation of its log; 0 fixes it.
+        even_at_best: Keep the warp from stretching the best outcomes, and so from taking their
+            noise to be smaller than the others'.
+    """
+
+    centre: float
+    spread: float
+    even_at_best: bool = False
+
+
+NOISE, NOISY = Noise(-7.0, 5.0), Noise(-3.0, 2.0)
+"""As a rule, and in a study that is said to be noisy."""
+
 PRIORS = {
     "smooth": (-1.0, 2.5),
     "rough": (0.0, 2.0),
@@ -26,7 +45,7 @@ PRIORS = {
     "rough_rate": (0.0, 1.4),
     "additive_rate": (-0.5, 1.4),
     "rate": (1.4, 2.0),
-    "noise": (-7.0, 5.0),
+    "noise": NOISE[:2],
     "below": (0.0, 2.0),
     "above": (1.0, 2.0),
     "mean": (0.0, 1.0),
@@ -37,17 +56,24 @@ A rate is an inverse squared length scale. Each dimension's rate is the shared `
 factor with a heavy-tailed prior, so that a few dimensions can matter far more than the rest.
 """
 
+_STRAIGHT = 100.0
+"""A `below` at which the warp leaves the best outcomes as they are."""
+
 WARM_EVALS, WARM_GROWTH = 10, 1.06
 COLD_EVALS, COLD_GROWTH = 25, 1.4
 
 
 class Model(NamedTuple):
-    """A fitted outcome. `means` is the posterior mean at each row."""
+    """A fitted outcome. `means` is the posterior mean at each row.
+
+    `loss` is minus the log posterior density of the hyperparameters, up to a constant.
+    """
 
     posterior: gp.Posterior
     warp: Warp
     means: Array
     hyperparameters: Array
+    loss: Array
 
 
 def prior_hyperparameters(dimensions: int) -> list[float]:
@@ -70,7 +96,14 @@ def effort(count: Any, last_count: Any, dimensions: int) -> Any:
 
 
 @exact_products
-def fit(data: Data, cube: Cube, last: Array, evals: Array, additive: Array | bool) -> Model:
+def fit(
+    data: Data,
+    cube: Cube,
+    last: Array,
+    evals: Array,
+    additive: Array | bool,
+    noise_prior: Noise,
+) -> Model:
     """Fit the warp and the GP together, by maximum a posteriori.
 
     Args:
@@ -79,9 +112,12 @@ def fit(data: Data, cube: Cube, last: Array, evals: Array, additive: Array | boo
         last: The previous fit's hyperparameters.
         evals: The pair from `effort`.
         additive: Whether to leave out all interactions.
+        noise_prior: In place of its entry in `PRIORS`.
     """
     dimensions = jnp.maximum(cube.varies.sum(dtype=data.x.dtype), 1)
-    centres, spreads = jnp.array(list(PRIORS.values()), data.x.dtype).T
+    centres, spreads = jnp.array(
+        list((PRIORS | {"noise": noise_prior[:2]}).values()), data.x.dtype
+    ).T
     # These give each term a variance near its prior's in any number of dimensions.
     scaling: dict[str, Any] = {
         "rate": 1 / dimensions,
@@ -98,7 +134,8 @@ def fit(data: Data, cube: Cube, last: Array, evals: Array, additive: Array | boo
         relative = jnp.exp(free[len(PRIORS) :]) * cube.varies
         rates = value.pop("rate") * relative
         value["quadratic"] /= rates.sum() ** 2
-        warp = Warp(value.pop("below"), value.pop("above")).standardised(data.y, data.mask)
+        below = jnp.where(noise_prior.even_at_best, _STRAIGHT, value.pop("below"))
+        warp = Warp(below, value.pop("above")).standardised(data.y, data.mask)
         noise, mean = value.pop("noise"), jnp.log(value.pop("mean"))
         kernel = Blend(rates, cube.varies & ~cube.categorical, cube.categorical, value)
         return warp, (kernel, data._replace(y=warp(data.y)), noise, mean)
@@ -119,7 +156,7 @@ def fit(data: Data, cube: Cube, last: Array, evals: Array, additive: Array | boo
     posterior = conditioned(kernel, warped, jnp.full_like(data.y, noise), mean)
     # At the data, the posterior mean is each target less its share of noise.
     weights = solve_triangular(posterior.factor, posterior.whitened, lower=True, trans=1)
-    return Model(posterior, warp, warped.y - noise * weights, free)
+    return Model(posterior, warp, warped.y - noise * weights, free, jnp.nanmin(found.value))
 
 
 @exact_products

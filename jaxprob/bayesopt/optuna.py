@@ -4,24 +4,23 @@ import logging
 import math
 import threading
 import time
+from contextlib import suppress
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from optuna import Study
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
+from optuna.distributions import BaseDistribution
 from optuna.samplers import BaseSampler, RandomSampler
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from jaxprob._arrays import Floats
+from jaxprob.bayesopt._conditions import Conditions
+from jaxprob.bayesopt._distributions import from_optuna, parameter, spanning, to_optuna
 from jaxprob.bayesopt._modeller import History
-from jaxprob.bayesopt._parameters import Categorical, Integer, Parameter, Real
+from jaxprob.bayesopt._parameters import Real
 from jaxprob.bayesopt._proposer import Proposer, SpaceExhaustedError, Strategy
 from jaxprob.bayesopt._space import Params, Space
 from jaxprob.bayesopt._trials import State, Trial
@@ -48,15 +47,21 @@ class Sampler(BaseSampler):
     """Use as `optuna.create_study(sampler=Sampler())`.
 
     It learns from failed and pruned trials and from `trial.set_constraint`, and keeps away from
-    other workers' running trials. Parameters that only some trials have are drawn at random.
+    other workers' running trials. Where one parameter decides whether others exist, it learns
+    which, and a parameter is drawn at random only the first time that it appears.
 
     Args:
-        seed: Workers may share one; sharing it lets them share one initial design.
+        seed: Workers may share one; sharing it lets them share one initial design. None
+            picks one at random.
         noisy: Allow a point to be evaluated again.
         strategy: See `Optimizer`.
     """
 
-    def __init__(self, seed: int = 0, *, noisy: bool = False, strategy: Strategy = "auto") -> None:
+    def __init__(
+        self, seed: int | None = 0, *, noisy: bool = False, strategy: Strategy = "auto"
+    ) -> None:
+        if seed is None:
+            seed = int(np.random.default_rng().integers(2**32))
         self._seed, self._noisy, self._strategy = seed, noisy, strategy
         self._for: tuple[str, Distributions] | None = None
         # Checks the arguments now, rather than in the second trial.
@@ -67,45 +72,50 @@ class Sampler(BaseSampler):
         return partial(Sampler, self._seed, noisy=self._noisy, strategy=self._strategy), ()
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> Distributions:
-        """The parameters that every complete trial has had, with the same range."""
+        """Every parameter that a complete trial has had, over its present range."""
         if len(study.directions) > 1:
             raise ValueError("this sampler handles one objective only")
-        trials = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
-        return {
-            name: distribution
-            for name, distribution in sorted(trials[0].distributions.items() if trials else ())
-            if not distribution.single()
-            and all(other.distributions.get(name) == distribution for other in trials)
-        }
+        seen: dict[str, list[BaseDistribution]] = {}
+        for other in study.get_trials(deepcopy=False, states=[TrialState.COMPLETE]):
+            for name, distribution in other.distributions.items():
+                seen.setdefault(name, []).append(distribution)
+        spans = {name: spanning(seen[name]) for name in sorted(seen)}
+        return {name: span for name, span in spans.items() if not span.single()}
 
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: Distributions
     ) -> dict[str, Any]:
-        """Suggest all the shared parameters together."""
+        """Suggest all the parameters together."""
         if not search_space:
             return {}
-        space = Space({name: _parameter(d) for name, d in search_space.items()})
+        space = Space({name: parameter(d) for name, d in search_space.items()})
+        read = partial(_history, study, trial, search_space, space)
         with _lock:
             if self._for != (study.study_name, search_space):
                 self._for = study.study_name, search_space
                 self._proposer = self._new_proposer(space)
-            history = _history(study, trial, search_space, space)
+            history, conditions = read()
             while True:
                 try:
-                    row, _gain = self._proposer.propose(history, trial.number)
+                    row, _gain = self._proposer.propose(history, trial.number, conditions)
                 except SpaceExhaustedError:
                     _log.warning("Every point has been tried; repeating one at random")
                     return {}
                 claim = space.decode(row)
-                study._storage.set_trial_system_attr(trial._trial_id, CLAIM, claim)
+                _publish(study, trial, claim)
                 # Two workers may choose at the same moment. At least one sees the other's claim.
-                known, history = history, _history(study, trial, search_space, space)
-                if _neighbours(space, history, row) <= _neighbours(space, known, row):
+                if _neighbours(space, read()[0], row) <= _neighbours(space, history, row):
                     break
                 # If both did, they must not choose in step again.
                 time.sleep(np.random.default_rng().uniform(0, 0.1))
-                history = _history(study, trial, search_space, space)
-        return {name: _to_optuna(search_space[name], value) for name, value in claim.items()}
+                history, conditions = read()
+        # What the point is not expected to have is left to chance, in case it does.
+        kept = row if conditions is None else conditions.pruned(row[None])[0]
+        return {
+            name: to_optuna(search_space[name], value)
+            for (name, value), number in zip(claim.items(), kept, strict=True)
+            if not math.isnan(number)
+        }
 
     def sample_independent(
         self,
@@ -129,56 +139,51 @@ def _neighbours(space: Space, history: History, row: Floats) -> int:
     return int((gaps.max(axis=1) <= 1e-3).sum())
 
 
-def _parameter(distribution: BaseDistribution) -> Parameter:
-    """Choices and steps are searched by their position."""
-    match distribution:
-        case CategoricalDistribution(choices=choices):
-            return Categorical(range(len(choices)))
-        case FloatDistribution(step=None):
-            return Real(distribution.low, distribution.high, distribution.log)
-        case IntDistribution(step=1):
-            return Integer(distribution.low, distribution.high, distribution.log)
-    return Integer(0, _from_optuna(distribution, distribution.high))  # type: ignore[attr-defined]
+def _publish(study: Study, trial: FrozenTrial, claim: Params) -> None:
+    """Optuna's samplers do this too, but it has no public way to.
+
+    Without it, a worker sees another's point only once each value has been suggested.
+    """
+    with suppress(AttributeError):
+        study._storage.set_trial_system_attr(trial._trial_id, CLAIM, claim)
 
 
-def _from_optuna(distribution: Any, value: Any) -> Any:
-    if isinstance(distribution, CategoricalDistribution):
-        return int(distribution.to_internal_repr(value))
-    return (
-        round((value - distribution.low) / distribution.step) if _stepped(distribution) else value
-    )
-
-
-def _to_optuna(distribution: Any, value: Any) -> Any:
-    if isinstance(distribution, CategoricalDistribution):
-        return distribution.choices[value]
-    if _stepped(distribution):
-        return min(distribution.low + value * distribution.step, distribution.high)
-    return value
-
-
-def _stepped(distribution: FloatDistribution | IntDistribution) -> bool:
-    return distribution.step != (1 if isinstance(distribution, IntDistribution) else None)
-
-
-def _history(study: Study, own: FrozenTrial, distributions: Distributions, space: Space) -> History:
+def _history(
+    study: Study, own: FrozenTrial, distributions: Distributions, space: Space
+) -> tuple[History, Conditions | None]:
+    """The other trials, and the conditions under which parameters exist, if not all always do."""
     others = [trial for trial in study.get_trials(deepcopy=False) if trial.number != own.number]
     complete = [trial for trial in others if trial.state == TrialState.COMPLETE]
     names = sorted({name for trial in complete for name in trial.constraints})
-    rows, trials = [], []
+    anywhere = space.decode(space.cube.low)
+    found, given, trials = [], [], []
     for other in others:
-        params: Params = other.system_attrs.get(CLAIM, {}) | {
-            name: _from_optuna(distributions[name], value)
-            for name, value in other.params.items()
-            if other.distributions[name] == distributions.get(name)
-        }
-        try:
-            rows.append(space.encode({name: params.get(name) for name in distributions}))
-        except ValueError:
-            continue  # It has not chosen its point yet, or was enqueued outside the space.
-        trials.append(_trial(other, names))
+        claim = other.system_attrs.get(CLAIM, {})
+        # It was enqueued outside the space, or the space has since narrowed.
+        with suppress(ValueError):
+            params = {name: claim[name] for name in claim.keys() & distributions.keys()} | {
+                name: from_optuna(distributions[name], other.params[name])
+                for name in other.params.keys() & distributions.keys()
+            }
+            row = space.encode(anywhere | params)
+            found.append(np.where([name in params for name in distributions], row, np.nan))
+            given.append([name in other.params for name in distributions])
+            trials.append(_trial(other, names))
+    rows = np.reshape(found, (-1, len(distributions)))
+    suggested = np.reshape(given, rows.shape).astype(bool)
+    finished = np.array([trial.state == "complete" for trial in trials], bool)
+    conditions, lacking = None, np.isnan(rows)
+    if not suggested[finished].all():
+        conditions = Conditions(space.cube, np.where(suggested, rows, np.nan)[finished])
+        # An unused value that no rule accounts for stays as claimed, and proves to be of no effect.
+        expected = conditions.pruned(conditions.filled(rows))
+        rows = conditions.filled(np.where(suggested, rows, expected))
+        lacking &= ~np.isnan(expected)
+    # A trial is placed once it has every parameter that it is going to have.
+    placed = finished | ~lacking.any(axis=1)
     sign = -1 if study.direction == StudyDirection.MAXIMIZE else 1
-    return History.of(np.reshape(rows, (-1, len(distributions))), trials, sign)
+    history = History.of(rows[placed], list(compress(trials, placed)), sign)
+    return history, conditions
 
 
 def _trial(trial: FrozenTrial, constraint_names: list[str]) -> Trial:
@@ -187,7 +192,8 @@ def _trial(trial: FrozenTrial, constraint_names: list[str]) -> Trial:
     if state != "complete" or trial.value is None:
         diverged = state == "stopped" and not all(map(math.isfinite, curve))
         return Trial({}, "failed" if diverged else state, curve=curve)
-    limits = tuple(trial.constraints.get(name, math.nan) for name in constraint_names)
-    if any(map(math.isinf, (trial.value, *limits))):
+    # To Optuna, a constraint that was not set is met.
+    limits = tuple(trial.constraints.get(name, -math.inf) for name in constraint_names)
+    if math.isinf(trial.value) or math.inf in limits:
         return Trial({}, "failed")
     return Trial({}, state, trial.value, limits, curve)

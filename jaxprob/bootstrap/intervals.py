@@ -11,9 +11,11 @@ from jax import Array
 
 from jaxprob._arrays import is_traced, require
 from jaxprob._datasets import as_tree, at_needed_precision
+from jaxprob._entry import entry
 from jaxprob._record import Record, static
 from jaxprob.bootstrap._bounds import MAX_UNDEFINED, Method, Summary, summarise, widen_shares
 from jaxprob.bootstrap._designs import Design, Worth, choose_design
+from jaxprob.bootstrap._range import within_range
 from jaxprob.bootstrap._resampling import Flattened, describe, draw_seeds, replicate
 
 type Statistic = Callable[[Any], Any]
@@ -68,6 +70,7 @@ class Interval(Record):
         )
 
 
+@entry
 def interval(
     key: Array,
     data: Any,
@@ -105,6 +108,7 @@ def interval(
     return _bootstrap(key, models, statistic, level, num_resamples, method, design)
 
 
+@entry
 def difference(
     key: Array,
     a: Any,
@@ -164,6 +168,8 @@ def _bootstrap(
         summary = _summaries(estimates, resampled, accelerations, design.worth, level, method)
         if not is_traced(summary):
             _explain_failure(summary, models)
+        if method != "basic" and not design.worth.plain and _may_overshoot(summary):
+            summary = within_range(summary, flat, placed, seeds, design)
         if is_traced(summary) or np.any(np.asarray(summary.widened)):
             summary = widen_shares(summary, design.worth, level, len(models) == 2)
         leaves, structure = jax.tree.flatten(flat.by_model[0].shapes)
@@ -171,6 +177,14 @@ def _bootstrap(
         return Interval(**fields._asdict(), level=level, method=method)
 
     return at_needed_precision(run, key, models)
+
+
+def _may_overshoot(summary: Summary) -> bool:
+    """Whether an end may have been stretched past every replicate."""
+    if is_traced(summary):
+        return True
+    low, high, replicates = map(np.asarray, (summary.low, summary.high, summary.replicates))
+    return bool(((low < np.nanmin(replicates, 1)) | (high > np.nanmax(replicates, 1))).any())
 
 
 @partial(jax.jit, static_argnames=("level", "method"))

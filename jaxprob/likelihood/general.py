@@ -13,6 +13,7 @@ from jax.flatten_util import ravel_pytree
 import jaxprob.likelihood._terms as _terms
 from jaxprob._arrays import ArrayLike, is_traced, nan_unless, require
 from jaxprob._datasets import as_tree, at_needed_precision
+from jaxprob._entry import entry
 from jaxprob._optimize import newton
 from jaxprob._precision import exact_products
 from jaxprob._record import Record
@@ -42,6 +43,7 @@ class Fit(Record):
     num_iters: Array
 
 
+@entry
 def fit(
     log_likelihood: Callable[[Any, Any], Array],
     start: Any,

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import ArrayLike, as_array, as_floats
+from jaxprob._entry import entry
 from jaxprob._record import Record, static
 from jaxprob._traced import Traced, trace
 from jaxprob.devices import side_by_side
@@ -106,6 +107,7 @@ class _Run(Record):
     generator: Any = static()
 
 
+@entry
 def filter(
     key: Array,
     model: ParticleModel,
@@ -129,13 +131,13 @@ def filter(
         resets: `(time,)` or `(series, time)`, true where the state is drawn afresh.
         resample_below: Resample, systematically, when `ess` falls below this share of the count.
     """
-    readings = as_floats(observations, "observations", ndim=(1, 2, 3))
+    readings = as_floats(observations, "observations", ndim=(1, 2, 3), gaps=True)
     if readings.size == 0:
         raise ValueError(f"observations is empty, with shape {readings.shape}")
     shape = readings.shape[:2]
     data = readings, _as_inputs(inputs, shape), as_resets(resets, shape)
     _check_size(num_particles, shape[:-1])
-    keys = _split(key, shape[:-1])
+    keys = jax.random.split(key, shape[:-1])
     traced = _traced(model, num_particles, _one(keys, keys.ndim), *_one(data[:2], len(shape)))
     run = _Run(traced, jax.random.key_data(keys), data, resample_below, jax.random.key_impl(keys))
     work = math.prod(shape) * num_particles
@@ -146,6 +148,7 @@ def filter(
     return found.replace(last=last)
 
 
+@entry
 def init(
     key: Array,
     model: ParticleModel,
@@ -159,7 +162,7 @@ def init(
     `inputs` is an example of one series' inputs at one step, if `model.initial` reads them.
     """
     _check_size(num_particles, shape)
-    keys = _split(key, shape)
+    keys = jax.random.split(key, shape)
     initial = _traced_initial(model, num_particles, _one(keys, keys.ndim), _as_inputs(inputs, ()))
     state: ParticleState = _unstarted(keys, initial)
     return state
@@ -169,12 +172,6 @@ def _check_size(num_particles: int, shape: tuple[int, ...]) -> None:
     if num_particles < 2 or len(shape) > 1:
         got = f"{num_particles} and {shape}"
         raise ValueError(f"expected at least 2 particles, and a shape () or (series,); got {got}")
-
-
-def _split(key: Array, shape: tuple[int, ...]) -> Array:
-    """A key for each series, also from the plain numbers that `jax.random.PRNGKey` gives."""
-    is_typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
-    return jax.random.split(key if is_typed else jax.random.wrap_key_data(key), shape)
 
 
 def _one(tree: Any, axes: int) -> Any:
@@ -229,6 +226,7 @@ def _unstarted(keys: Array, initial: Traced) -> ParticleState:
     return ParticleState(particles, log_weights, keys, jnp.ones(keys.shape, bool))
 
 
+@entry
 def step(
     model: ParticleModel,
     state: ParticleState,
@@ -239,7 +237,7 @@ def step(
     resample_below: float = 0.5,
 ) -> tuple[ParticleState, ParticleSummary]:
     """Take in one reading of each series. Arguments are as for `filter`, without the time axis."""
-    reading, shape = as_floats(observation, "observation"), state.fresh.shape
+    reading, shape = as_floats(observation, "observation", gaps=True), state.fresh.shape
     if reading.shape[: len(shape)] != shape:
         raise ValueError(f"observation must have one row for each of {shape}; got {reading.shape}")
     now = reading, _as_inputs(inputs, shape), as_resets(reset, shape)

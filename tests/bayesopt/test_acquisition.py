@@ -65,18 +65,15 @@ def test_thompson_sampling_finds_the_minimum_of_a_well_known_function():
     assert first[0] != second[0]
 
 
-def test_a_bound_acquisition_compiles_once_and_follows_its_model():
-    traces = []
+def test_an_acquisition_follows_its_model_and_globals_and_compiles_once(compilations):
+    box = {}
 
     def closeness(centre, x):
-        traces.append(1)
-        return -((x - centre) ** 2).sum(axis=1)
+        return -((x - centre - box["shift"]) ** 2).sum(1)
 
-    def peak(centre):
+    for centre, box["shift"] in [(0.2, 0.0), (0.7, 0.0), (0.7, 0.1)]:
+        compilations.clear()
         bound = jax.tree_util.Partial(closeness, np.float32(centre))
-        return bayesopt.maximize_acquisition(jax.random.key(0), bound, [0], [1]).x[0]
-
-    assert peak(0.2) == pytest.approx(0.2, abs=1e-2)
-    traces.clear()
-    assert peak(0.7) == pytest.approx(0.7, abs=1e-2)
-    assert not traces
+        found = bayesopt.maximize_acquisition(jax.random.key(0), bound, [0.0], [1.0])
+        assert np.asarray(found.x)[0] == pytest.approx(centre + box["shift"], abs=1e-3)
+    assert not compilations

@@ -7,6 +7,7 @@ import pytest
 
 optuna = pytest.importorskip("optuna")
 
+from benchmarks.bayesopt import hard_cases  # noqa: E402
 from jaxprob.bayesopt._proposer import Proposer  # noqa: E402
 from jaxprob.bayesopt.optuna import CLAIM, Sampler  # noqa: E402
 
@@ -99,8 +100,8 @@ def test_a_point_is_given_up_however_often_a_rival_claims_the_same_one(monkeypat
     study.optimize(lambda trial: trial.suggest_float("x", 0, 1), 1)
     rival, propose, claimed = study.ask(), Proposer.propose, []
 
-    def propose_in_step(self, history, number):
-        row, gain = propose(self, history, number)
+    def propose_in_step(*args):
+        row, gain = propose(*args)
         if len(claimed) < 4:
             claimed.append(row[0])
             study._storage.set_trial_system_attr(rival._trial_id, CLAIM, {"x": row[0]})
@@ -110,3 +111,36 @@ def test_a_point_is_given_up_however_often_a_rival_claims_the_same_one(monkeypat
     chosen = study.ask().suggest_float("x", 0, 1)
     assert len(claimed) == 4
     assert abs(chosen - claimed[-1]) > 1e-3
+
+
+@pytest.mark.parametrize("name", ["three_families", "nested", "widened"])
+def test_parameters_that_come_and_go_or_change_their_range_are_searched(name):
+    study = optuna.create_study(sampler=Sampler(seed=11))
+    study.optimize(getattr(hard_cases, name), 45)
+    assert study.best_value < 0.01
+
+
+@pytest.mark.parametrize("slack", [None, -np.inf, -1e100])
+def test_a_constraint_that_is_unset_or_vastly_negative_is_met(slack):
+    def objective(trial):
+        x = trial.suggest_float("x", 0, 1)
+        if x > 0.7 or slack is not None:
+            trial.set_constraint("limit", x - 0.7 if x > 0.7 else slack)
+        return (x - 0.3) ** 2
+
+    study = optuna.create_study(sampler=Sampler())
+    study.optimize(objective, 12)
+    assert study.best_value < 1e-5
+
+
+def test_vast_whole_numbers_and_no_seed():
+    def objective(trial):
+        return (trial.suggest_int("vast", 0, 2**63 - 1) / 2**63 - 1) ** 2
+
+    study = optuna.create_study(sampler=Sampler())
+    study.optimize(objective, 10)
+    assert study.best_value < 1e-4
+    firsts = {
+        optuna.create_study(sampler=Sampler(None)).ask().suggest_float("x", 0, 1) for _ in "ab"
+    }
+    assert len(firsts) == 2

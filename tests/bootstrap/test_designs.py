@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -64,3 +65,26 @@ def test_strata_keep_their_sizes():
 def test_bad_designs_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         bootstrap.interval(KEY, [1, 2, 3, 4], **options)
+
+
+@pytest.mark.parametrize("count", [2, 3, 5])
+def test_few_clusters_stay_within_the_statistics_range_but_a_mean_keeps_its_width(count):
+    rng, labels = np.random.default_rng(3), np.repeat(np.arange(count), 30 // count)
+    x = rng.normal(size=30)
+    y = x + 0.25 * rng.normal(size=30) * np.geomspace(0.2, 2, count)[labels]
+
+    def three(data):
+        return jnp.corrcoef(*data)[0, 1], jnp.var(data[1] - data[0]), data[0].mean()
+
+    options = {"clusters": labels, "num_resamples": 2000, "method": "percentile"}
+    found = bootstrap.interval(jax.random.key(0), (x, y), three, **options)
+    assert found.estimate[0] < found.high[0] <= 1
+    assert found.estimate[1] > found.low[1] >= 0
+    student = 2 * stats.t.ppf(0.975, count - 1) * stats.sem(x.reshape(count, -1).mean(1))
+    assert found.high[2] - found.low[2] > 0.7 * student
+
+
+def test_half_precision_gives_the_interval_of_its_values():
+    values = jnp.asarray(np.random.default_rng(0).normal(100, 1, 5000), jnp.bfloat16)
+    found = bootstrap.interval(jax.random.key(0), values, num_resamples=500)
+    assert found.high - found.low == pytest.approx(2 * 1.96 / 5000**0.5, rel=0.2)
