@@ -6,6 +6,7 @@ The references work in 80-digit decimals, where conditioning does not matter.
 
 import decimal
 import math
+from functools import partial
 
 import jax
 import numpy as np
@@ -79,11 +80,12 @@ def textbook_kalman(model, readings, roots):
     return *moments, log_likelihood
 
 
-def kalman_errors(seed):
+def kalman_errors(seed, dtype=np.float64):
     """Errors of moments in standard deviations, and of the likelihood in nats a step."""
     model, readings, roots, units = linear_gaussian(np.random.default_rng(seed))
+    readings = readings.astype(dtype)
     with decimal.localcontext(DIGITS):
-        *expected, log_likelihood = textbook_kalman(model, readings, roots)
+        *expected, log_likelihood = textbook_kalman(model, readings.astype(float), roots)
     errors = {}
     for run, (means, covs) in zip((kalman.filter, kalman.smooth), expected, strict=True):
         found = jax.device_get(run(model, readings))
@@ -156,7 +158,12 @@ def gp_errors(seed):
     }
 
 
-KINDS = {"kalman": kalman_errors, "hmm": hmm_errors, "gp": gp_errors}
+KINDS = {
+    "kalman": kalman_errors,
+    "kalman, float32": partial(kalman_errors, dtype=np.float32),
+    "hmm": hmm_errors,
+    "gp": gp_errors,
+}
 
 
 def table(count):

@@ -76,8 +76,12 @@ def kernel[T](
 
 
 def untraced() -> AbstractContextManager[None]:
-    """Leave any enclosing trace, so that work on known values is done now."""
-    context: AbstractContextManager[None] = jax.core.eval_context()
+    """Leave any enclosing trace, so that work on known values is done now.
+
+    JAX's documented way also folds constants while it traces, so each program is compiled again.
+    """
+    leave = getattr(jax.core, "eval_context", jax.ensure_compile_time_eval)
+    context: AbstractContextManager[None] = leave()
     return context
 
 

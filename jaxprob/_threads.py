@@ -11,9 +11,6 @@ from jax.extend.core import get_opaque_trace_state
 
 from jaxprob._entry import usual_settings
 
-WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-"""Compiler options that speed up long elementwise loops. Only an outermost program may ask."""
-
 
 @cache
 def wide_vectors() -> dict[str, Any]:

@@ -23,8 +23,8 @@ ax.plot(grid, np.sin(2 * grid), "k--", linewidth=0.8)
 plt.show()
 
 # %% [markdown]
-# Among the data the band follows the noise. Beyond them the members differ, and the epistemic part
-# grows. Read that as a warning and never as a bound: the true curve, dashed, soon leaves the band.
+# Among the data the band follows the noise. Beyond them the epistemic part grows with the distance,
+# fast enough to hold the true curve, dashed. It allows for a trend, and not for a jump.
 #
 # ## Digits that it has never seen
 #

@@ -36,6 +36,12 @@ def test_packed_sorting_orders_every_kind_of_float():
     np.testing.assert_array_equal(sort_order(values), np.argsort(values))
 
 
+def test_known_float64_data_under_jit_need_no_undocumented_name(monkeypatch):
+    monkeypatch.delattr(jax.core, "eval_context")
+    table = 1e9 + np.array([[0.25, 0.5]])
+    assert jax.jit(lambda: ends(table, np.asarray(1e9)))().tolist() == [[0.25], [0.5]]
+
+
 def test_one_rate_serves_both_precisions():
     def rate(scores):
         return conformal.fit_intervals(scores, 2 * scores, 0.15).below.alpha

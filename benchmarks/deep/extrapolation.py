@@ -1,7 +1,7 @@
 """`fit_regressor` beyond its training rows, on four UCI sets.
 
 Each split holds out the fifth of the rows that is furthest in one direction, and trains on the
-rest. "Networks alone" is the same fit without the variance that grows with distance.
+rest.
 """
 
 import sys
@@ -30,14 +30,9 @@ def directions(x):
 def one_split(x, y, position):
     edge = np.quantile(position, 1 - HELD_OUT)
     test = position > edge if (position > edge).any() else position == edge
-    fitted = deep.fit_regressor(jax.random.key(0), x[~test], y[~test])
-    figures = []
-    for model in (fitted, fitted.replace(support=None)):
-        prediction = model.predict(x[test])
-        low, high = prediction.interval(0.9)
-        covered = (low <= y[test]) & (y[test] <= high)
-        figures += [covered.mean(), -np.mean(prediction.log_prob(y[test]))]
-    return figures
+    prediction = deep.fit_regressor(jax.random.key(0), x[~test], y[~test]).predict(x[test])
+    low, high = prediction.interval(0.9)
+    return np.mean((low <= y[test]) & (y[test] <= high)), -np.mean(prediction.log_prob(y[test]))
 
 
 def one_set(name):
@@ -45,7 +40,7 @@ def one_set(name):
     x, y = data["X"], data["y"].ravel()
     for kind, positions in directions(x).items():
         runs = np.array([one_split(x, y, position) for position in positions])
-        covers, nll, alone_covers, alone_nll = runs.mean(axis=0)
+        covers, nll = runs.mean(axis=0)
         yield {
             "set": name,
             "held out": kind,
@@ -53,8 +48,6 @@ def one_set(name):
             "90% band covers": f"{covers:.0%}",
             "worst split": f"{runs[:, 0].min():.0%}",
             "NLL": f"{nll:.2f}",
-            "networks alone: covers": f"{alone_covers:.0%}",
-            "networks alone: NLL": f"{alone_nll:.2f}",
         }
 
 

@@ -18,8 +18,7 @@ PUBLISHED = {
 
 
 def one_split(x, y, train, test, seed):
-    fitted = deep.fit_regressor(jax.random.key(seed), x[train], y[train])
-    prediction, alone = (model.predict(x[test]) for model in (fitted, fitted.replace(support=None)))
+    prediction = deep.fit_regressor(jax.random.key(seed), x[train], y[train]).predict(x[test])
     nll = -np.asarray(prediction.log_prob(y[test]))
     low, high = prediction.interval(0.9)
     seen = set(map(tuple, x[train]))
@@ -27,7 +26,6 @@ def one_split(x, y, train, test, seed):
     rmse = np.sqrt(np.mean((y[test] - prediction.mean) ** 2))
     return (
         nll.mean(),
-        -np.mean(alone.log_prob(y[test])),
         nll[fresh].mean(),
         rmse,
         np.mean((low <= y[test]) & (y[test] <= high)),
@@ -38,12 +36,11 @@ def one_set(name):
     data = np.load(DATA / "uci_regression" / f"{name}.npz")
     splits = enumerate(zip(data["train_idx"], data["test_idx"], strict=True))
     runs = np.array([one_split(data["X"], data["y"].ravel(), *rows, seed) for seed, rows in splits])
-    nll, alone, fresh, rmse, coverage = runs.mean(axis=0)
+    nll, fresh, rmse, coverage = runs.mean(axis=0)
     return {
         "set": name,
         "NLL": f"{nll:.3f} ± {runs[:, 0].std(ddof=1) / len(runs) ** 0.5:.3f}",
         **dict(zip(("ensemble", "dropout", "best published"), PUBLISHED[name], strict=True)),
-        "NLL, networks alone": f"{alone:.3f}",
         "NLL, unrepeated rows": f"{fresh:.3f}",
         "RMSE": f"{rmse:.3f}",
         "90% intervals cover": f"{coverage:.1%}",

@@ -51,7 +51,8 @@ def fit_committee(
     """Train the networks, and keep the round with the best `score(held-out outputs, targets)`.
 
     Returns:
-        The fit, `(members a fold, held-out rows, outputs)` outputs, and those rows' targets.
+        The fit, `(members a fold, held-out rows, outputs)` outputs, and those rows, which
+        are `(folds, rows a fold)`.
     """
     if num_members < 2 * NUM_FOLDS or num_members % NUM_FOLDS:
         raise ValueError(f"num_members must be 10, 15, 20 and so on; got {num_members}")
@@ -75,7 +76,7 @@ def fit_committee(
     descent = descend(
         key, objective, start, batches, training, lambda p: score(held_outputs(p), held_y)
     )
-    return descent, held_outputs(descent.weights), held_y
+    return descent, held_outputs(descent.weights), held
 
 
 def _init(rng: np.random.Generator, count: int, sizes: tuple[int, ...], num_waves: int) -> Any:

@@ -12,10 +12,10 @@ import numpy as np
 from jax import Array
 from scipy.spatial.distance import cdist
 
-from jaxprob._arrays import Floats
+from jaxprob._arrays import Floats, padded_size
 from jaxprob._record import Record
 
-_MOST_ANCHORS, _PROBE_ROWS, _ROWS_AT_ONCE = 1024, 256, 64
+_MOST_ANCHORS, _PROBE_ROWS, _ROWS_AT_ONCE = 2048, 256, 64
 
 _LEAST_SLOPE = 0.1
 """What all columns together are granted, since one that seems idle may matter further out."""
@@ -23,8 +23,11 @@ _LEAST_SLOPE = 0.1
 _NEAR_SHARE = 0.95
 """The share of training rows that count as near another."""
 
-_PAST_RANGE, _PAST_NEIGHBOURS = 1.5, 2.0
-"""Standard deviations of error for a unit of distance, chosen on tables of scikit-learn's."""
+_MOST_REMOTE = 3.0
+"""In radii. Held-out rows say nothing of how errors grow further out."""
+
+_GROWTH = 2.0
+"""Standard deviations of error for each unit of distance beyond the training rows."""
 
 
 class Support(Record):
@@ -33,8 +36,8 @@ class Support(Record):
     Attributes:
         slopes: `(columns,)` standard deviations of the target for one of each column.
         low: `(columns,)` the least stretched value, and `high` the greatest.
-        anchors: `(rows, columns)` a sample of the distinct stretched rows.
-        radius: The distance within which nearly every anchor has another.
+        anchors: `(rows, columns)` the stretched rows, or a sample of them.
+        radius: The distance within which nearly every anchor has a different one.
     """
 
     slopes: Floats
@@ -44,31 +47,55 @@ class Support(Record):
     radius: Floats
 
 
-def fit_support(rng: np.random.Generator, z: Floats, mean: Callable[[Floats], Floats]) -> Support:
-    """Describe `(n, columns)` standardised rows, given the fitted standardised `mean` of such."""
+def fit_support(
+    rng: np.random.Generator, z: Floats, folds: Floats, mean: Callable[[Floats], Floats]
+) -> tuple[Support, Floats]:
+    """Describe the training rows.
+
+    Args:
+        rng: Draws samples of the rows.
+        z: `(n, columns)` standardised rows.
+        folds: `(folds, rows a fold)` those that each fold held out.
+        mean: The fitted standardised mean of such rows.
+
+    Returns:
+        The support, and each held-out row's remoteness from the rows outside its fold.
+    """
+    slopes = _slopes(rng, z, mean)
+    stretched, picked = z * slopes, rng.permutation(len(z))[:_MOST_ANCHORS]
+    anchors = stretched[picked]
+    gaps = cdist(anchors, anchors)
+    radius = np.quantile(np.where(gaps > 0, gaps, gaps.max() or 1).min(axis=1), _NEAR_SHARE)
+    nearest = [cdist(stretched[rows], anchors[~np.isin(picked, rows)]).min(1) for rows in folds]
+    # With repeats, tables of nearby sizes share a compiled program.
+    anchors = np.resize(anchors, (padded_size(len(anchors)), len(slopes)))
+    support = Support(slopes, stretched.min(axis=0), stretched.max(axis=0), anchors, radius)
+    return support, np.minimum(np.ravel(nearest) / radius, _MOST_REMOTE)
+
+
+def _slopes(rng: np.random.Generator, z: Floats, mean: Callable[[Floats], Floats]) -> Floats:
+    """How far the mean moves when one column is taken from another row."""
     rows, others = z[rng.integers(len(z), size=(2, _PROBE_ROWS))]
     fitted, columns = mean(rows), np.arange(z.shape[1])
     changes = [mean(np.where(columns == column, others, rows)) - fitted for column in columns]
-    slopes = np.sqrt(np.mean(np.square(changes), axis=1) / 2 + _LEAST_SLOPE**2 / len(columns))
-    stretched = z * slopes
-    anchors = rng.permutation(np.unique(stretched, axis=0))[:_MOST_ANCHORS]
-    distances = cdist(anchors, anchors)
-    np.fill_diagonal(distances, distances.max())
-    radius = np.quantile(distances.min(axis=1), _NEAR_SHARE)
-    # Repeats bring every fit to one shape, so that they share a compiled program.
-    anchors = np.resize(anchors, (_MOST_ANCHORS, len(columns)))
-    return Support(slopes, stretched.min(axis=0), stretched.max(axis=0), anchors, radius)
+    squares: Floats = np.mean(np.square(changes), axis=1) / 2 + _LEAST_SLOPE**2 / len(columns)
+    return squares**0.5
 
 
 @jax.jit
-def extrapolation_variance(support: Support, z: Array) -> Array:
-    """The `(n,)` variance to add for standardised rows. It is zero among the training rows."""
+def distances(support: Support, z: Array) -> tuple[Array, Array]:
+    """For standardised rows: their remoteness, and the variance of extrapolating to them.
 
-    def one(row: Array) -> Array:
+    Remoteness is the distance to the nearest training row, in units of the radius. The variance is
+    zero among the training rows.
+    """
+
+    def one(row: Array) -> tuple[Array, Array]:
         past_range = jnp.square(row - jnp.clip(row, support.low, support.high)).sum()
-        nearest = jnp.square(row - support.anchors).sum(axis=1).min()
-        past_neighbours = jnp.sqrt(jnp.maximum(nearest, support.radius**2 + 1e-30)) - support.radius
-        return _PAST_RANGE**2 * past_range + (_PAST_NEIGHBOURS * past_neighbours) ** 2
+        nearest = jnp.sqrt(jnp.square(row - support.anchors).sum(axis=1).min() + 1e-30)
+        past_neighbours = jnp.maximum(nearest - support.radius, 0)
+        variance = _GROWTH**2 * (past_range + past_neighbours**2)
+        return jnp.minimum(nearest / support.radius, _MOST_REMOTE), variance
 
-    variances: Array = jax.lax.map(one, z * support.slopes, batch_size=_ROWS_AT_ONCE)
-    return variances
+    found: tuple[Array, Array] = jax.lax.map(one, z * support.slopes, batch_size=_ROWS_AT_ONCE)
+    return found

@@ -29,7 +29,7 @@ from jaxprob.deep._columns import Encoder, fit_encoder
 from jaxprob.deep._committee import fit_committee, forward
 from jaxprob.deep._likelihoods import class_nll
 from jaxprob.deep._network import take
-from jaxprob.deep._support import Support, extrapolation_variance, fit_support
+from jaxprob.deep._support import Support, distances, fit_support
 from jaxprob.deep.predictions import ClassPrediction, RegressionPrediction, mix_logits, one_a_row
 from jaxprob.deep.training import Training, host_generator
 
@@ -48,6 +48,7 @@ class Regressor(Record):
         dof: Degrees of freedom, above 3.
         converged: Whether training had levelled off, or was stopped early.
         support: Where the training rows lie. The epistemic part grows with the distance from them.
+        local_doubt: The epistemic variance, over the noise's, for each radius of that distance.
     """
 
     encoder: Encoder
@@ -58,6 +59,7 @@ class Regressor(Record):
     dof: Floats
     converged: bool
     support: Support | None = None
+    local_doubt: Floats | float = 0.0
 
     @entry
     def predict(self, x: Any) -> RegressionPrediction:
@@ -65,11 +67,12 @@ class Regressor(Record):
         z, gaps = self.encoder.standardise(x)
         inputs = self.encoder.expand(z, gaps)
         mean, log_std, spread = map(on_host, _summarise_members(self.params, inputs))
-        if self.support is not None:
-            spread = spread + on_host(extrapolation_variance(self.support, z))
         xp = library(mean)
         aleatoric = (self.scale * self.noise[0] * xp.exp(self.noise[1] * log_std)) ** 2
         epistemic = self.scale**2 * spread
+        if self.support is not None:
+            remoteness, beyond = map(on_host, distances(self.support, z))
+            epistemic += self.local_doubt * remoteness * aleatoric + self.scale**2 * beyond
         scales = ((aleatoric + epistemic) * (1 - 2 / self.dof))[None] ** 0.5
         mean = self.centre + self.scale * mean
         return RegressionPrediction(mean, aleatoric, epistemic, 0 * scales, scales, self.dof)
@@ -118,15 +121,18 @@ def fit_regressor(
     require(~is_constant(targets), "y has one value throughout, so its noise cannot be learned")
     centre, scale = targets.mean(), targets.std()
     design = inputs, (targets - centre) / scale, encoder.num_waves, (*hidden, 2)
-    fit, *held_out = fit_committee(key, *design, num_members, training, _normal_loss, _normal_score)
-    noise, dof = _calibrate(*held_out)
+    fit, outputs, folds = fit_committee(
+        key, *design, num_members, training, _normal_loss, _normal_score
+    )
 
     def mean(z: Floats) -> Floats:
         complete = encoder.expand(z, np.zeros(z.shape, bool))
         return np.asarray(_summarise_members(fit.weights, complete)[0])
 
-    support = fit_support(host_generator(key), np.asarray(encoder.standardise(x)[0]), mean)
-    return Regressor(encoder, fit.weights, centre, scale, noise, dof, fit.converged, support)
+    z = np.asarray(encoder.standardise(x)[0])
+    support, remoteness = fit_support(host_generator(key), z, folds, mean)
+    noise, dof, doubt = _calibrate(outputs, design[1][folds.ravel()], remoteness)
+    return Regressor(encoder, fit.weights, centre, scale, noise, dof, fit.converged, support, doubt)
 
 
 @entry
@@ -153,8 +159,10 @@ def fit_classifier(
             "more, and two rows a class on average. For a quantity, use fit_regressor"
         )
     design = inputs, codes, encoder.num_waves, (*hidden, len(classes))
-    fit, *held_out = fit_committee(key, *design, num_members, training, class_nll, _class_score)
-    temperature = float(_TEMPERATURES[_tempered_losses(*held_out).argmin()])
+    fit, outputs, folds = fit_committee(
+        key, *design, num_members, training, class_nll, _class_score
+    )
+    temperature = float(_TEMPERATURES[_tempered_losses(outputs, codes[folds.ravel()]).argmin()])
     return Classifier(encoder, fit.weights, temperature, tuple(classes.tolist()), fit.converged)
 
 
@@ -202,24 +210,29 @@ def _normal_score(outputs: Floats, y: Floats) -> float:
     return float(np.log(np.mean(np.abs(y - mean) * np.exp(-log_scales), axis=1)).min())
 
 
-def _calibrate(outputs: Floats, y: Floats) -> tuple[Floats, Floats]:
-    """The noise's factor and power, and the degrees of freedom, that suit held-out rows best."""
+def _calibrate(outputs: Floats, y: Floats, remoteness: Floats) -> tuple[Floats, Floats, Floats]:
+    """The `noise`, `dof` and `local_doubt` that suit held-out rows best.
+
+    Where rows repeat or come in clusters, those near a training row are far easier than the rest.
+    """
     mean, log_std, spread = _summarise(outputs, np)
     # The mean of one fold's few members is itself off, by more than that of the whole ensemble.
     spread *= 1 + 1 / len(outputs)
     squares, typical = (y - mean) ** 2, log_std.mean()
-    start = np.array([np.log(squares.mean() + 1e-12) / 2, 0.7, 2.0])
+    start = np.array([np.log(squares.mean() + 1e-12) / 2, 0.7, 2.0, 0.0])
 
     def loss(settings: Floats) -> float:
         level, power, dof = settings[0], settings[1], 3 + np.exp(settings[2])
-        width = (np.exp(2 * (level + power * (log_std - typical))) + spread) * (dof - 2)
+        noise = np.exp(2 * (level + power * (log_std - typical)))
+        width = (noise * (1 + np.expm1(settings[3]) * remoteness) + spread) * (dof - 2)
         nll = np.log(width) / 2 + (dof + 1) / 2 * np.log1p(squares / width)
         # A weak prior keeps a few dozen rows from giving wild settings.
-        prior = np.square((settings - start) / [1.5, 0.5, 2]).sum() / 2
+        prior = np.square((settings - start) / [1.5, 0.5, 2, 0.5]).sum() / 2
         return float(nll.mean() + special.betaln(dof / 2, 0.5) + prior / len(y))
 
-    level, power, tails = optimize.minimize(loss, start, bounds=[(-20, 5), (0, 1.5), (-5, 6)]).x
-    return np.array([np.exp(level - power * typical), power]), 3 + np.exp(tails)
+    bounds = (-20, 5), (0, 1.5), (-5, 6), (0, 5)
+    level, power, tails, doubt = optimize.minimize(loss, start, bounds=bounds).x
+    return np.array([np.exp(level - power * typical), power]), 3 + np.exp(tails), np.expm1(doubt)
 
 
 def _class_score(logits: Floats, labels: Floats) -> float:

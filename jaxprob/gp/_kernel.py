@@ -43,8 +43,13 @@ class Kernel(Record):
         """
         return self
 
+    @property
+    def is_polynomial(self) -> bool:
+        """Whether its functions are polynomials, which can be written about any origin."""
+        return False
+
     def as_factor(self) -> Self:
-        """This kernel, with what differs when it scales another filled in."""
+        """This kernel, with what differs when it scales one that is no polynomial filled in."""
         return self
 
     def search_units(self, x: Array) -> Self:
@@ -103,6 +108,10 @@ class Sum(Kernel):
     def __call__(self, a: Array, b: Array) -> Array:
         return self.left(a, b) + self.right(a, b)
 
+    @property
+    def is_polynomial(self) -> bool:
+        return self.left.is_polynomial and self.right.is_polynomial
+
     def features(self, key: Array, x: Array, count: int) -> Array:
         one, other = jax.random.split(key)
         return self.left.features(one, x, count) + self.right.features(other, x, count)
@@ -122,13 +131,20 @@ class Product(Kernel):
     def __call__(self, a: Array, b: Array) -> Array:
         return self.left(a, b) * self.right(a, b)
 
+    @property
+    def is_polynomial(self) -> bool:
+        return self.left.is_polynomial and self.right.is_polynomial
+
     def features(self, key: Array, x: Array, count: int) -> Array:
         one, other = jax.random.split(key)
         return self.left.features(one, x, count) * self.right.features(other, x, count)
 
     def scaled_to(self, x: Array, variance: Array, fineness: Array) -> Self:
-        left = self.left.as_factor().scaled_to(x, variance, fineness)
-        right = self.right.as_factor().scaled_to(x, jnp.ones_like(variance), fineness)
+        left, right = self.left, self.right
+        if not self.is_polynomial:
+            left, right = left.as_factor(), right.as_factor()
+        left = left.scaled_to(x, variance, fineness)
+        right = right.scaled_to(x, jnp.ones_like(variance), fineness)
         return self.replace(left=left, right=right)
 
 

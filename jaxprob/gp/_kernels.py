@@ -206,7 +206,7 @@ class Linear(Kernel):
     """`sum variance * (a - origin) * (b - origin)`: a plane. `variance` is that of each slope.
 
     `origin` is not learned. If None it is 0, and `fit` puts it at the mean of `x`, where the prior
-    mean is right, unless this kernel is itself a factor of a product.
+    mean is right, unless it multiplies a kernel that is no polynomial, whose size it then sets.
     """
 
     variance: Hyperparameter = None
@@ -235,6 +235,10 @@ class Linear(Kernel):
         slopes = variance / jnp.where(varies, squares, 1) / jnp.maximum(varies.sum(), 1)
         return _filled(placed, variance=slopes)
 
+    @property
+    def is_polynomial(self) -> bool:
+        return True
+
     def as_factor(self) -> Self:
         return _filled(self, origin=0.0)
 
@@ -243,6 +247,10 @@ class Constant(Kernel):
     """An unknown offset with the given `variance`."""
 
     variance: Hyperparameter = None
+
+    @property
+    def is_polynomial(self) -> bool:
+        return True
 
     def __call__(self, a: Array, b: Array) -> Array:
         return jnp.full((len(a), len(b)), _scalar(self.variance, "variance", a))

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxprob._arrays import is_traced
 from jaxprob._blocks import aligned_empty
 from jaxprob._record import Record
-from jaxprob._threads import cores, in_threads, is_transformed
+from jaxprob._threads import cores, in_threads
 from jaxprob.devices import mesh_for, share
 
 _LARGE = 2**18
@@ -73,6 +74,6 @@ def _on_devices(kernel: Callable[..., Any], mesh: Mesh, rest: Record, rows: Any)
 
 
 def _on_one_cpu(inputs: Any) -> bool:
-    if is_transformed() or jax.default_backend() != "cpu":
+    if is_traced(inputs) or jax.default_backend() != "cpu":
         return False
     return not any(isinstance(x, jax.Array) and x.committed for x in jax.tree.leaves(inputs))

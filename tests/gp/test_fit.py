@@ -93,11 +93,19 @@ def test_lowers_for_accelerators_at_full_precision(lower_for_accelerators):
     assert all("HIGHEST" in line for line in products)
 
 
-@pytest.mark.parametrize("kernel", [gp.Linear(), gp.Linear() + gp.Constant()])
+@pytest.mark.parametrize(
+    "kernel", [gp.Linear(), gp.Linear() + gp.Constant(), gp.Additive(gp.Linear())]
+)
 def test_a_line_over_calendar_years(kernel):
     years = np.arange(2000.0, 2021)
     y = 0.5 * (years - 2000) + 0.1 * np.random.default_rng(0).normal(size=21)
     assert gp.fit(years, y, kernel).predict([2030.0]).mean[0] == pytest.approx(15, abs=0.2)
+
+
+def test_a_parabola_over_calendar_years():
+    years, kernel = np.arange(2000.0, 2021), gp.Linear() * gp.Linear() + gp.Linear() + gp.Constant()
+    y = (years - 2005) ** 2 + 0.1 * np.random.default_rng(0).normal(size=21)
+    assert gp.fit(years, y, kernel).predict([2025.0]).mean[0] == pytest.approx(400, abs=1)
 
 
 @pytest.mark.parametrize("seed", range(4))

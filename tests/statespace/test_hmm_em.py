@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from hmmlearn.hmm import GaussianHMM
 from scipy import stats
@@ -88,6 +89,14 @@ def test_small_rates_are_found_beside_a_large_one():
     counts = np.random.default_rng(0).poisson(np.take([0.5, 8, 5000], states))
     fitted = hmm.fit(KEY, counts[None, :, None], 3, "poisson")
     np.testing.assert_allclose(fitted.means[:, 0], [0.5, 8, 5000], rtol=0.25)
+
+
+def test_frames_are_matched_by_name_and_a_constant_feature_has_no_effect():
+    frame = pd.DataFrame({"stuck": [0.3, 0.1 + 0.2] * 50, "level": two_levels().ravel()})
+    fitted = hmm.fit(KEY, [frame], 2)
+    found = fitted.predict(frame[["level"]].assign(stuck=900.0))
+    expected = hmm.fit(KEY, two_levels(), 2).predict(two_levels()[0])
+    np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 def test_the_start_of_one_series_rules_out_no_state():

@@ -183,7 +183,7 @@ def test_bad_input_is_named(change, readings, message):
 def test_smoothing_a_moving_average_seen_without_noise(theta):
     move, shock = np.array([[0.5, 1], [0, 0]]), np.outer([1, theta], [1, theta])
     model = kalman.LinearGaussian(np.zeros(2), np.eye(2), move, shock, np.eye(1, 2), np.zeros(1))
-    readings = np.random.default_rng(0).normal(size=(120, 1))
+    readings = np.random.default_rng(0).normal(size=(120, 1)).astype(np.float32)
     smoothed, expected = kalman.smooth(model, readings), condition(model, readings)
     np.testing.assert_allclose(smoothed.means, expected[0], atol=1e-4)
     np.testing.assert_allclose(smoothed.covs, expected[1], atol=1e-4)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced, nan_unless, require
+from jaxprob._arrays import AnyArray, ArrayLike, as_floats, is_traced, library, nan_unless, require
 from jaxprob._columns import Names, by_name, column_names, is_constant
 from jaxprob._entry import entry
 from jaxprob._kernel import in_float64, untraced
@@ -43,6 +43,7 @@ class FittedHMM(HMM):
         log_likelihood: The maximum, over all series. `initial` is then drawn towards equal chances
             by one imagined series, so that the start of a few series rules out no state.
         columns: The features' names, if the series were frames.
+        constant: `(features,)` those that never varied, whose later readings say nothing either.
     """
 
     occupancy: Array
@@ -50,9 +51,15 @@ class FittedHMM(HMM):
     converged: Array
     num_iters: Array
     columns: Names = static(default=None)
+    constant: AnyArray | None = None
 
-    def _by_name(self, observations: ArrayLike) -> Any:
-        return by_name(observations, self.columns, "observations")
+    def _as_fitted(self, observations: ArrayLike) -> AnyArray:
+        readings = super()._as_fitted(by_name(observations, self.columns, "observations"))
+        if self.constant is None:
+            return readings
+        xp = library(readings, self)
+        pinned = xp.asarray(self.constant) & xp.isfinite(readings)
+        return as_floats(xp.where(pinned, xp.asarray(self.means)[0], readings), "observations")
 
     @property
     def unused(self) -> Array:
@@ -125,11 +132,12 @@ def fit(
         if means.shape != (num_states, readings.shape[-1]):
             raise ValueError(f"initial_means must be (states, features); got {means.shape}")
         means, num_restarts = means if origin is None else means - origin, 1
+    constant = is_constant(readings, axis=(0, 1))
     inputs = (
         key,
         readings if origin is None else readings - origin,
         as_resets(resets, readings.shape[:2]),
-        is_constant(readings, axis=(0, 1)),
+        constant,
         means,
         (max_iters, tol, min_variance),
     )
@@ -146,6 +154,8 @@ def fit(
     if origin is not None:
         shifted = (fitted.means if is_traced(fitted) else np.asarray(fitted.means)) + origin
         fitted = fitted.replace(emission=fitted.emission.replace(means=shifted))
+    if emission in _CONTINUOUS and (is_traced(constant) or constant.any()):
+        fitted = fitted.replace(constant=constant & ~constant.all())
     checked: FittedHMM = nan_unless(ok, fitted.replace(columns=column_names(observations)))
     return checked
 

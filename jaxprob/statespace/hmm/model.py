@@ -92,17 +92,17 @@ class HMM(Record):
         path = online.sample(chain_key, self.initial, self.transition, shape, resets=resets)
         return path, _emit(self.emission, emission_key, path)
 
-    def _by_name(self, observations: ArrayLike) -> Any:
-        """The observations with their features in this model's order, if it knows their names."""
-        return observations
-
-    def _checked(self, observations: ArrayLike) -> tuple[AnyArray, Emission, Array | bool]:
-        readings = as_floats(self._by_name(observations), "observations", gaps=True)
-        emission = self.emission
+    def _as_fitted(self, observations: ArrayLike) -> AnyArray:
+        """Convert observations, and check their shape."""
+        readings = as_floats(observations, "observations", gaps=True)
         features = self.means.shape[-1]
         if readings.ndim < 2 or readings.shape[-1] != features or readings.size == 0:
             wanted = f"(..., time, {features}) and not empty"
             raise ValueError(f"observations must be {wanted}; got {readings.shape}")
+        return readings
+
+    def _checked(self, observations: ArrayLike) -> tuple[AnyArray, Emission, Array | bool]:
+        readings, emission = self._as_fitted(observations), self.emission
         ok = require_no_infinity(readings)
         if isinstance(emission, Categorical):
             ok &= require_counts(readings, emission.probs.shape[-1])
@@ -143,8 +143,10 @@ def _widths(emission: Continuous) -> Floats:
     if isinstance(emission, StudentT):
         return np.asarray(emission.scales)
     if isinstance(emission, Gaussian):
-        return np.asarray(emission.variances) ** 0.5
-    return np.asarray(emission.covariances).diagonal(axis1=1, axis2=2) ** 0.5
+        variances = np.asarray(emission.variances)
+    else:
+        variances = np.asarray(emission.covariances).diagonal(axis1=1, axis2=2)
+    return np.asarray(np.sqrt(variances))
 
 
 def require_counts(readings: AnyArray, limit: int | None = None) -> Array | bool:

@@ -35,6 +35,9 @@ from jaxprob.statespace.kalman.model import (
 )
 from jaxprob.statespace.kalman.states import KalmanForecast, filter, forecast
 
+_WIDE_PRIOR = 1e6
+"""A vague prior's variance, over that of the readings."""
+
 
 class FittedKalman(Record):
     """A `model` learned by `fit`, with its total `log_likelihood` over all series."""
@@ -96,7 +99,9 @@ def fit(
 def fit_local_level(observations: ArrayLike, *, resets: ArrayLike | None = None) -> FittedKalman:
     """`fit` a `local_level`, from a start and a vague prior that follow the data's units."""
     mean, spread, change = _scales(observations)
-    start = local_level(change / 4, change / 4, initial_mean=mean, initial_variance=1e6 * spread)
+    start = local_level(
+        change / 4, change / 4, initial_mean=mean, initial_variance=_WIDE_PRIOR * spread
+    )
     return fit(start, observations, resets=resets)
 
 
@@ -105,7 +110,7 @@ def fit_local_trend(observations: ArrayLike, *, resets: ArrayLike | None = None)
     """`fit` a `local_trend`, from a start and a vague prior that follow the data's units."""
     mean, spread, change = _scales(observations)
     variances = change / 4, change / 100, change / 4
-    start = local_trend(*variances, initial_mean=[mean, 0.0], initial_variance=1e6 * spread)
+    start = local_trend(*variances, initial_mean=[mean, 0.0], initial_variance=_WIDE_PRIOR * spread)
     return fit(start, observations, resets=resets)
 
 
@@ -127,6 +132,10 @@ def _fit(
     inputs = inputs.replace(readings=split(inputs.readings, mesh))
     data, count = inputs.arrange()[1], jnp.sum(~jnp.isnan(inputs.readings))
     model = jax.tree.map(lambda leaf: leaf.astype(data.readings.dtype), inputs.model)
+    if isinstance(model, UnknownLevel):
+        # The prior must stay vague if the variances grow far beyond their first guess.
+        wide = jnp.fmax(model.initial_cov, _WIDE_PRIOR * jnp.nanvar(data.readings))
+        model = model.replace(initial_cov=wide)
     near = jax.lax.fori_loop(0, em_iters, lambda _, model: refit(model, data, learn), model)
 
     def moved(changes: dict[str, Array]) -> LinearGaussian:

@@ -31,6 +31,9 @@ _VAGUE = 1e8
 _MOST_ROUNDING = 1e-3
 """The share of the noise's standard deviation by which float32 may round a reading."""
 
+_LEAST_EIGENVALUE = 1e-3
+"""Of the shocks' correlations, for float32 to keep four digits of it."""
+
 _WIDEST = 1e10
 """Beyond this standard deviation, or below its inverse, products of variances leave float32."""
 
@@ -91,7 +94,7 @@ def with_needed_precision[T](
 
 
 def is_blurred(levels: AnyArray, model: LinearGaussian) -> bool:
-    """Whether these are float64 readings that JAX would round too far for a known model."""
+    """Whether these are float64 readings for which float32 is too coarse, under a known model."""
     if jax.dtypes.canonicalize_dtype(levels.dtype) == levels.dtype:
         return False
     emission, shocks, noise = map(
@@ -102,7 +105,18 @@ def is_blurred(levels: AnyArray, model: LinearGaussian) -> bool:
     spread = np.sqrt(moved.clip(0) + (noise if noise.ndim == 1 else noise.diagonal()))
     largest = np.fmax.reduce(np.abs(levels).reshape(-1, len(spread)), axis=0)
     rounded = (largest * np.finfo(np.float32).eps > _MOST_ROUNDING * spread).any()
-    return bool(rounded or (spread > _WIDEST).any() or (spread < 1 / _WIDEST).any())
+    out_of_range = (spread > _WIDEST).any() or (spread < 1 / _WIDEST).any()
+    return bool(rounded or out_of_range or _is_nearly_singular(shocks))
+
+
+def _is_nearly_singular(covariance: np.ndarray) -> bool:
+    """Whether rounding would add shocks in a direction that has next to none."""
+    if covariance.ndim == 1:
+        return False
+    moving = np.flatnonzero(covariance.diagonal() > 0)
+    stds = np.sqrt(covariance.diagonal()[moving])
+    correlation = covariance[np.ix_(moving, moving)] / stds / stds[:, None]
+    return bool((np.linalg.eigvalsh(correlation) < _LEAST_EIGENVALUE).any())
 
 
 @entry
