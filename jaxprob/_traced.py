@@ -95,6 +95,15 @@ def keyed(function: Callable[..., Any], *args: Any, differentiated: bool = False
     return Keyed((traced.program.key, *map(_value_key, traced.constants)), function)
 
 
+def in_order(tree: Any, like: Any) -> Any:
+    """`tree` with its dicts in the order of those in `like`, which JAX has since sorted."""
+    if isinstance(tree, dict) and type(like) is dict:
+        return {name: in_order(tree[name], part) for name, part in like.items()}
+    if type(tree) in (list, tuple):
+        return type(tree)(map(in_order, tree, like))
+    return tree
+
+
 def _without_data(closed: Any) -> tuple[Any, list[Any]]:
     """The program with its arrays and floats turned into leading arguments, and their values."""
     jaxpr = closed.jaxpr

@@ -123,3 +123,13 @@ def test_the_library_sees_a_changed_global():
             particle.step(walk, particle.init(key, walk, num_particles=4), 0.0)[1].means,
         ]
         np.testing.assert_allclose(found, 2 + shift, rtol=1e-5)
+
+
+def test_a_function_gets_its_dicts_in_the_order_that_they_were_given():
+    data = {"z": [1.0, 1.0], "a": [5.0, 5.0]}
+
+    def first(columns):
+        return next(iter(columns.values()))
+
+    assert bootstrap.interval(jax.random.key(0), data, lambda x: first(x).mean()).estimate == 1
+    assert likelihood.fit(lambda mean, x: -((first(x) - mean) ** 2), 0.0, data).params == 1

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxprob._entry import entry
 from jaxprob._record import Record
-from jaxprob._traced import Traced, trace
+from jaxprob._traced import Traced, in_order, trace
 from jaxprob.bayesopt import _search, _surrogate
 from jaxprob.bayesopt._cube import Cube
 from jaxprob.bayesopt._design import design, design_size
@@ -59,8 +59,7 @@ def minimize_compiled(
         name: np.zeros((), int if whole else float)
         for name, whole in zip(space, axes.discrete, strict=True)
     }
-    # JAX would hand over the dict with its keys sorted.
-    traced = trace(lambda x: jnp.asarray(objective({name: x[name] for name in space})), example)
+    traced = trace(lambda x: jnp.asarray(objective(in_order(x, example))), example)
     run: Run = _study(key, traced, tuple(space), axes, budget)
     return run
 

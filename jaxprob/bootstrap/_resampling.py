@@ -16,7 +16,7 @@ from jaxprob import devices
 from jaxprob._precision import exact_products
 from jaxprob._progress import progress
 from jaxprob._threads import cores, in_threads, is_transformed
-from jaxprob._traced import Traced, trace
+from jaxprob._traced import Traced, in_order, trace
 from jaxprob._weights import ratio
 from jaxprob.bootstrap._bounds import contrast
 from jaxprob.bootstrap._designs import Design
@@ -35,9 +35,15 @@ class Flattened:
     is_median: bool = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, statistic: Callable[[Any], Any], models: tuple[Any, ...]) -> Self:
-        """The statistic as it is now, for data shaped like these."""
-        return cls(tuple(trace(statistic, data) for data in models), statistic is jnp.median)
+    def of(
+        cls, statistic: Callable[[Any], Any], models: tuple[Any, ...], given: tuple[Any, ...]
+    ) -> Self:
+        """The statistic as it is now, for data like `models`, with dicts in the order `given`."""
+
+        def traced(data: Any, like: Any) -> Traced:
+            return trace(lambda rows: statistic(in_order(rows, like)), data)
+
+        return cls(tuple(map(traced, models, given)), statistic is jnp.median)
 
     def __call__(self, models: tuple[Any, ...]) -> Array:
         results = (statistic(data) for statistic, data in zip(self.by_model, models, strict=True))

@@ -105,7 +105,7 @@ def interval(
     """
     models = (as_tree(data, "data"),)
     design = choose_design(_count_rows(models), level, strata, clusters, block_length)
-    return _bootstrap(key, models, statistic, level, num_resamples, method, design)
+    return _bootstrap(key, models, (data,), statistic, level, num_resamples, method, design)
 
 
 @entry
@@ -130,7 +130,7 @@ def difference(
     """
     models = as_tree(a, "a"), as_tree(b, "b")
     design = choose_design(_count_rows(models), level, strata, clusters, block_length)
-    return _bootstrap(key, models, statistic, level, num_resamples, method, design)
+    return _bootstrap(key, models, (a, b), statistic, level, num_resamples, method, design)
 
 
 def _count_rows(data: Any) -> int:
@@ -145,6 +145,7 @@ def _count_rows(data: Any) -> int:
 def _bootstrap(
     key: Array,
     models: tuple[Any, ...],
+    given: tuple[Any, ...],
     statistic: Statistic,
     level: float,
     num_resamples: int,
@@ -161,7 +162,7 @@ def _bootstrap(
 
     def run(key: Array, models: tuple[Any, ...]) -> Interval:
         placed = jax.device_put(models)
-        flat = Flattened.of(statistic, placed)
+        flat = Flattened.of(statistic, placed, given)
         seeds = draw_seeds(key, num_resamples)
         resampled = replicate(flat, placed, seeds, design)
         estimates, accelerations = describe(flat, placed, resampled, seeds, design, method == "bca")

@@ -1,5 +1,6 @@
 """A NumPyro model with its arguments, run as NumPyro would run it, at the precision they need."""
 
+import copy
 import gc
 import threading
 import warnings
@@ -51,6 +52,15 @@ class Call:
         self.changed(lambda leaf: found.append(leaf) or leaf)  # type: ignore[func-returns-value]
         return found
 
+    def columns(self) -> list[list[str]]:
+        """The names in each argument that is a frame or a dict."""
+        return [names for x in (*self.args, *self.kwargs.values()) if (names := _names(x))]
+
+    def with_columns(self, orders: list[list[str]]) -> "Call":
+        """The call with those names in an earlier call's order, for a model that goes by place."""
+        args = tuple(_reordered(x, orders) for x in self.args)
+        return Call(self.model, args, {n: _reordered(x, orders) for n, x in self.kwargs.items()})
+
     def carried(self, attribute: str) -> dict[str, Any]:
         """A dict that arguments such as a `models.Design` carry, joined over all of them."""
         records = (x for x in (*self.args, *self.kwargs.values()) if isinstance(x, Record))
@@ -67,13 +77,46 @@ def _whole_plate(site: dict[str, Any]) -> Any:
 
 def _mapped(change: Callable[[Any], Any], node: Any) -> Any:
     """Like `jax.tree.map`, which would sort a dict's keys. A list of numbers is one leaf."""
-    if type(node) is dict:
-        return {key: _mapped(change, value) for key, value in node.items()}
-    if isinstance(node, list) and is_literal(node):
+    if isinstance(node, dict):
+        changed = copy.copy(node)
+        changed.update({key: _mapped(change, value) for key, value in node.items()})
+        return changed
+    if _is_number_list(node):
         return change(node)
-    if type(node) in (list, tuple):
-        return type(node)(_mapped(change, item) for item in node)
-    return jax.tree.map(change, node)
+
+    def is_whole(part: Any) -> bool:
+        return isinstance(part, dict) or _is_number_list(part)
+
+    return jax.tree.map(
+        lambda part: _mapped(change, part) if is_whole(part) else change(part),
+        node,
+        is_leaf=is_whole,
+    )
+
+
+def _is_number_list(node: Any) -> bool:
+    return isinstance(node, list) and is_literal(node)
+
+
+def _names(argument: Any) -> list[str]:
+    is_table = isinstance(argument, dict) or hasattr(argument, "columns")
+    return [str(name) for name in getattr(argument, "columns", argument)] if is_table else []
+
+
+def _reordered(argument: Any, orders: list[list[str]]) -> Any:
+    """A frame or dict, with the names that it shares with the likest of `orders` in that order."""
+    names = _names(argument)
+    order = max(orders, key=lambda order: len(set(order) & set(names)), default=[])
+    shared = [name for name in order if name in names]
+    if names in orders or len(set(names)) < len(names) or len(set(shared)) < len(shared):
+        return argument
+    remaining = iter(shared)
+    places = [names.index(next(remaining) if name in shared else name) for name in names]
+    if places == sorted(places):
+        return argument
+    keys = list(getattr(argument, "columns", argument))
+    keys = [keys[place] for place in places]
+    return {key: argument[key] for key in keys} if isinstance(argument, dict) else argument[keys]
 
 
 def with_fixed_keys(model: Model) -> Model:

@@ -5,6 +5,7 @@ import logging
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 from xarray import DataTree
@@ -28,8 +29,9 @@ def is_float64(tree: DataTree | None) -> bool:
     return attrs.get("precision") == "float64"
 
 
-def require_same_encoding(tree: DataTree, call: Call) -> None:
-    """Refuse new rows whose covariates or groups were not encoded as the fit's were."""
+def as_fitted(call: Call, tree: DataTree) -> Call:
+    """The call with its columns in the fit's order. Rows that are encoded otherwise are refused."""
+    count_draws(tree)
     fitted = json.loads(tree["posterior"].attrs.get("encoding", "{}"))
     for what, given in call.carried("encoding").items():
         if what in fitted and not _alike(fitted[what], given):
@@ -37,6 +39,7 @@ def require_same_encoding(tree: DataTree, call: Call) -> None:
                 f"the {what} are not those of the fit: encode new rows with like=, and the design "
                 "or spells that were fitted"
             )
+    return call.with_columns(json.loads(tree["posterior"].attrs.get("columns", "[]")))
 
 
 def _alike(fitted: list[Any], given: list[Any]) -> bool:
@@ -61,7 +64,7 @@ def outline(call: Call) -> tuple[Model, Sites, set[str]]:
         step_ranks[site["name"]] = len(shape)
         # Not every prior can be sampled, so one that a fit has must not be.
         kind = int if site["fn"].is_discrete else float
-        return jax.numpy.zeros(shape, kind)
+        return jnp.zeros(shape, kind)
 
     noting = handlers.substitute(with_fixed_keys(call), substitute_fn=note_rank)
     jax.eval_shape(lambda: sites.update(handlers.trace(noting).get_trace()))

@@ -166,6 +166,7 @@ def _fit(options: _Options, given: Call) -> DataTree:
         "method": options.method,
         "latent": [tree_name(name) for name, _ in found.layout.shapes],
         "precision": str(found.centre.dtype),
+        "columns": json.dumps(given.columns()),
         "encoding": json.dumps(call.carried("encoding")),
     }
     return DataTree.from_dict(groups)

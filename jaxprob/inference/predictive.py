@@ -91,8 +91,7 @@ def simulate(
         raise ValueError(f"num_samples must be positive; got {num_samples}")
     call = Call(model, args, kwargs)
     if posterior is not None:
-        _draws.count_draws(posterior)
-        _draws.require_same_encoding(posterior, call)
+        call = _draws.as_fitted(call, posterior)
     action = partial(with_arrays_if_needed, partial(_simulate, posterior, num_samples, seed))
     values, observed, dims = at_needed_precision(action, call, float64=_draws.is_float64(posterior))
     count = min((len(x) for x in jax.tree.leaves(values)), default=0)
@@ -214,9 +213,8 @@ def predict(
     Returns:
         Moments and scores in the shape of the site.
     """
-    call, codes = Call(model, args, kwargs), None
-    _draws.count_draws(posterior)
-    _draws.require_same_encoding(posterior, call)
+    call = _draws.as_fitted(Call(model, args, kwargs), posterior)
+    codes = None
     if groups is not None:
         codes = np.unique(as_labels(groups, "groups"), return_inverse=True)[1]
 

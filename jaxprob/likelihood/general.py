@@ -17,7 +17,7 @@ from jaxprob._entry import entry
 from jaxprob._optimize import newton
 from jaxprob._precision import exact_products
 from jaxprob._record import Record
-from jaxprob._traced import Traced, trace
+from jaxprob._traced import Traced, in_order, trace
 
 MAX_PARAMS = 2000
 
@@ -74,7 +74,11 @@ def fit(
     if not 0 < size <= MAX_PARAMS:
         raise ValueError(f"start must hold 1 to {MAX_PARAMS} parameters; got {size}")
     w, ok = (None, True) if weights is None else _terms.frequencies(weights, np.size(weights))
-    search = partial(_search, log_likelihood, max_iters)
+
+    def terms(*args: Any) -> Array:
+        return jnp.asarray(log_likelihood(*in_order(args, (start, data))))
+
+    search = partial(_search, terms, max_iters)
     fitted: Fit = at_needed_precision(search, first, rows, w)
     if not is_traced(fitted) and not np.isfinite(float(fitted.log_likelihood)):
         for leaf in jax.tree.leaves(rows):
@@ -92,7 +96,7 @@ def _search(
     weights: Array | None,
 ) -> Fit:
     start = jax.tree.map(lambda leaf: leaf.astype(float), start)
-    terms = trace(lambda *x: jnp.asarray(log_likelihood(*x)), start, data, differentiated=True)
+    terms = trace(log_likelihood, start, data, differentiated=True)
     fitted: Fit = _maximise(terms, max_iters, start, data, weights)
     return fitted
 

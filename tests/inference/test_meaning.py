@@ -196,3 +196,16 @@ def test_a_frozen_parameter_is_flagged(shape):
     assert inference.diagnose(az.from_dict({"posterior": {"root": root}})).trusted
     found = inference.diagnose(az.from_dict({"posterior": {"root": root, "stuck": stuck}}))
     assert "of stuck never move" in str(found)
+
+
+@pytest.mark.parametrize("table", [dict, pd.DataFrame])
+def test_columns_keep_their_order_and_new_ones_are_matched_by_name(table):
+    def model(columns, y=None):
+        x = np.column_stack([columns[name] for name in columns])
+        slopes = numpyro.sample("slopes", dist.Normal(0, 9).expand([2]))
+        numpyro.sample("y", dist.Normal(x @ slopes, 0.01), obs=y)
+
+    fit = quick(model, table({"z": zoo.X, "a": zoo.Y}), 3 * zoo.X - zoo.Y)
+    np.testing.assert_allclose(fit.posterior["slopes"][0].mean("draw"), [3, -1], atol=0.01)
+    found = inference.predict(model, table({"a": [0.0], "z": [1.0]}), posterior=fit)
+    np.testing.assert_allclose(found.mean, 3, atol=0.01)
