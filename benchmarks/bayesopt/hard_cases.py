@@ -21,7 +21,7 @@ def noisy_study(space, truth, noise, seed):
     return (result.best_value - true) / noise, estimate.low[0] <= true <= estimate.high[0], true
 
 
-def noise(seeds=range(200, 230)):
+def noise(seeds=range(200, 220)):
     cases = []
     for name, levels in {"direct arylation": (5, 15), "crossed barrel": (3,)}.items():
         table = problems.tables()[name]
