@@ -10,7 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import ArrayLike, as_array, as_floats
+from jaxprob._arrays import AnyArray, ArrayLike, as_array, as_floats
+from jaxprob._columns import column_names
+from jaxprob._datasets import require_precision
 from jaxprob._entry import entry
 from jaxprob._record import Record, static
 from jaxprob._traced import Traced, trace
@@ -31,6 +33,7 @@ __all__ = [
 type Context = dict[str, Any]
 
 _COLLAPSED_BELOW = 2.0
+_VALUES_TO_JUDGE = 100
 
 
 class ParticleModel(Record):
@@ -131,9 +134,15 @@ def filter(
         resets: `(time,)` or `(series, time)`, true where the state is drawn afresh.
         resample_below: Resample, systematically, when `ess` falls below this share of the count.
     """
+    if column_names(observations):
+        raise ValueError(
+            "observations is a frame, whose rows would be taken for series; pass one column, "
+            "frame.to_numpy().T for a series in each, or frame.to_numpy()[None] for features"
+        )
     readings = as_floats(observations, "observations", ndim=(1, 2, 3), gaps=True)
     if readings.size == 0:
         raise ValueError(f"observations is empty, with shape {readings.shape}")
+    _require_precision(readings, "observations")
     shape = readings.shape[:2]
     data = readings, _as_inputs(inputs, shape), as_resets(resets, shape)
     _check_size(num_particles, shape[:-1])
@@ -253,7 +262,15 @@ def _as_inputs(inputs: Mapping[str, ArrayLike] | None, shape: tuple[int, ...]) -
             raise ValueError(
                 f"input {name!r} must have a shape that starts {shape}; got {values.shape}"
             )
+        _require_precision(values, f"input {name!r}")
     return arrays
+
+
+def _require_precision(values: AnyArray, name: str) -> None:
+    """A filter takes one value at a time, so floats are judged on a few, however many there are."""
+    if isinstance(values, np.ndarray):
+        stride = values.size // _VALUES_TO_JUDGE + 1 if values.dtype.kind == "f" else 1
+        require_precision(values.ravel()[::stride], name)
 
 
 def _each_series(function: Callable[..., Any], state: ParticleState, data: Any) -> Any:

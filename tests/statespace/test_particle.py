@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from jax.scipy.stats import norm
 
@@ -65,3 +66,12 @@ def test_steps_repeat_the_batch_for_a_pytree_state(lower_for_accelerators):
 def test_a_likelihood_of_the_wrong_shape_is_refused():
     with pytest.raises(ValueError, match=r"must return \(1000,\)"):
         particle.filter(KEY, WALK.replace(log_likelihood=lambda y, x, _: x[:, None]), [1.0])
+
+
+def test_masks_are_gaps_and_what_would_be_misread_is_refused():
+    masked = particle.filter(jax.random.PRNGKey(0), WALK, np.ma.masked_equal([1.0, -999], -999))
+    assert masked.log_likelihoods[1] == 0
+    with pytest.raises(ValueError, match="is a frame"):
+        particle.filter(KEY, WALK, pd.DataFrame(np.ones((9, 2))))
+    with pytest.raises(ValueError, match="lose its spread"):
+        particle.filter(KEY, WALK, 1.8e9 + np.arange(9.0))
