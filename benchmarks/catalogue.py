@@ -69,6 +69,7 @@ def inputs(dtype=np.float32):
         "counts": rng.poisson(std),
         "successes": np.array(3),
         "odds log_rates": mean,
+        "variance": np.array(0.5),
         "best": np.array(0.0),
         "initial": probs[0],
         "evidence": np.log(probs[0]),
@@ -180,7 +181,7 @@ KERNELS = {
     "conformal.fit_intervals": with_predictions(conformal, "fit_intervals", "test_predictions"),
     "conformal.fit_sets": with_predictions(conformal, "fit_sets", "test_probs"),
     "conformal.fit_cv_plus": lambda mean, y, folds, samples: conformal.fit_cv_plus(
-        mean, y, folds
+        mean, y, folds, num_folds=20
     ).predict(samples),
     "conformal.fit_lifetime_bounds": lambda std, times: conformal.fit_lifetime_bounds(
         std, times
@@ -215,8 +216,8 @@ KERNELS = {
     "kalman.init": lambda: kalman.init(TREND),
     "kalman.step": lambda best: kalman.step(TREND, kalman.init(TREND), best),
     "kalman.sample": lambda key: kalman.sample(key, TREND, (ROWS,)),
-    "kalman.local_level": lambda std: kalman.local_level(std[0], std[1]),
-    "kalman.local_trend": lambda std: kalman.local_trend(std[0], std[1], std[2]),
+    "kalman.local_level": lambda variance: kalman.local_level(variance, 1.0),
+    "kalman.local_trend": lambda variance: kalman.local_trend(variance, 0.1, 1.0),
     "particle.filter": lambda key, series: particle.filter(key, WALK, series, num_particles=99),
     "particle.init": lambda key: particle.init(key, WALK),
     "particle.step": lambda key, best: particle.step(WALK, particle.init(key, WALK), best),

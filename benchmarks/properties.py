@@ -77,6 +77,8 @@ class Case:
         self.inputs = {n: inputs()[n] for n in catalogue.required(self.call)}
         self.arrays = {n: x for n, x in self.inputs.items() if isinstance(x, np.ndarray)}
         self.expected = self.run()
+        # Rounding can flip the axes along which Laplace draws, which then are other draws.
+        self.rounding = 0.3 if name == "deep.fit_laplace_features" else 0.02
 
     def run(self, **changes):
         return leaves(self.call(*(self.inputs | changes).values()))
@@ -334,7 +336,7 @@ def _single(array):
 def device_arrays(case):
     """JAX's own float32 arrays give what float64 on the host does."""
     needs("key" not in case.inputs or not case.is_among(("bayesopt.", "inference.")))
-    assert_same(case.run(**case.mapped(jnp.asarray)), case.expected, 0.02)
+    assert_same(case.run(**case.mapped(jnp.asarray)), case.expected, case.rounding)
 
 
 def single_under_x64(case):
@@ -358,12 +360,12 @@ def sharded(case):
         return jax.device_put(array, jax.NamedSharding(mesh, spec))
 
     expected, changes = case.run(**case.mapped(jnp.asarray)), case.mapped(spread)
-    assert_same(case.run(**changes), expected, 0.02)
+    assert_same(case.run(**changes), expected, case.rounding)
     with jax.set_mesh(mesh):
-        assert_same(case.run(**changes), expected, 0.02, "in the mesh")
+        assert_same(case.run(**changes), expected, case.rounding, "in the mesh")
     if case.name in catalogue.kernels():
         found = jax.jit(partial(case.call))(*(case.inputs | changes).values())
-        assert_same(leaves(found), expected, 0.02, "under jit")
+        assert_same(leaves(found), expected, case.rounding, "under jit")
 
 
 QUICK = (

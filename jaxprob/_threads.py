@@ -7,7 +7,6 @@ from functools import cache
 from typing import Any
 
 import jax
-from jax.extend.core import get_opaque_trace_state
 
 from jaxprob._entry import usual_settings
 
@@ -29,14 +28,6 @@ def wide_vectors() -> dict[str, Any]:
 def cores() -> int:
     """How many this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def is_transformed() -> bool:
-    """Whether `jit`, `vmap` or `grad` is at work, whose closures other threads cannot use."""
-    current: Callable[[], Any] = get_opaque_trace_state
-    state = current()
-    with jax.core.eval_context():
-        return bool(state != current())
 
 
 @cache

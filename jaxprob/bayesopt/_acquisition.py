@@ -21,6 +21,7 @@ from jaxprob._arrays import (
     require_finite,
 )
 from jaxprob._blocks import on_device
+from jaxprob._datasets import needs_float64
 from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob._optimize import minimize
@@ -57,7 +58,9 @@ def log_expected_improvement(mean: ArrayLike, std: ArrayLike, best: ArrayLike) -
 def lower_confidence_bound(mean: ArrayLike, std: ArrayLike, kappa: ArrayLike = 2.0) -> Array:
     """`mean - kappa * std`, an optimistic outcome. Unlike the others, lower is more promising."""
     (mean, std, kappa), ok = _checked(mean=mean, std=std, kappa=kappa)
-    return nan_unless(ok, on_device(mean - kappa * std))
+    bound: Any = mean - kappa * std
+    # Float32 could round every bound to one number, so such bounds stay NumPy.
+    return nan_unless(ok, bound if needs_float64(bound) else on_device(bound))
 
 
 @entry

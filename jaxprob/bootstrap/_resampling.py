@@ -13,9 +13,10 @@ from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh
 
 from jaxprob import devices
+from jaxprob._arrays import is_traced
 from jaxprob._precision import exact_products
 from jaxprob._progress import progress
-from jaxprob._threads import cores, in_threads, is_transformed
+from jaxprob._threads import cores, in_threads
 from jaxprob._traced import Traced, in_order, trace
 from jaxprob._weights import ratio
 from jaxprob.bootstrap._bounds import contrast
@@ -65,7 +66,7 @@ def replicate(statistic: Flattened, models: tuple[Any, ...], seeds: Array, desig
     large = count * cells >= _SPREAD_CELLS
     mesh = devices.mesh_for((statistic, models, seeds, design), large=large)
     resample = partial(_replicate, statistic, models, design=design, batch=batch, mesh=mesh)
-    if not large or is_transformed():
+    if not large or is_traced(statistic, models, seeds, design):
         resampled: Array = resample(seeds)
         return resampled
     # Long work goes in rounds, to show progress and to heed an interrupt, and on every core.

@@ -7,12 +7,14 @@ from jax import Array
 from jax.scipy.special import ndtri
 
 from jaxprob._arrays import ArrayLike, as_floats, check_level, nan_unless, require, same_shape
+from jaxprob._entry import entry
 from jaxprob._kernel import kernel
 from jaxprob._weights import on_host
 
 _NODES, _STEPS = 16, 4
 
 
+@entry
 def proportion_interval(
     successes: ArrayLike, trials: ArrayLike, *, level: float = 0.95
 ) -> tuple[Array, Array]:

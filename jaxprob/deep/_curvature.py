@@ -157,7 +157,9 @@ def fit_categorical(
 def _full(design: Array, probs: Array) -> Curvature:
     (_, width), classes = design.shape, probs.shape[1]
     weighted = (design[:, :, None] * probs[:, None]).reshape(len(design), -1)
-    own = (design.T @ weighted).reshape(width, 1, width, classes) * jnp.eye(classes)[:, None]
+    own = (design.T @ weighted).reshape(width, 1, width, classes) * jnp.eye(
+        classes, dtype=probs.dtype
+    )[:, None]
     values, axes = _eigen(own.reshape(width * classes, -1) - weighted.T @ weighted)
     return Curvature(values.reshape(width, classes), axes, None, "full")
 

@@ -161,7 +161,7 @@ def _covariance(fitted: Laplace, design: Array) -> Array:
     if curvature.structure == "full":
         loadings = jnp.einsum("nd,dke->nke", design, curvature.axes.reshape(*variances.shape, -1))
         return jnp.einsum("nke,e,nje->nkj", loadings, variances.ravel(), loadings)
-    rotation = curvature.to_classes(jnp.eye(variances.shape[1]))
+    rotation = curvature.to_classes(jnp.eye(variances.shape[1], dtype=variances.dtype))
     return jnp.einsum("ek,ne,ej->nkj", rotation, _spread(fitted, design), rotation)
 
 

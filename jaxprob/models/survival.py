@@ -14,6 +14,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
+from jaxprob._entry import entry
 from jaxprob.models._parts import (
     COVARIATE_SCALE,
     GROUP_SCALE,
@@ -72,6 +73,7 @@ def flexible_survival(spells: Spells, *, priors: Priors = None) -> None:
         numpyro.sample("stop", _Piecewise(spells, stress, baseline), obs=spells.stop)
 
 
+@entry
 def merged_exposure(spells: Spells) -> dict[str, Any]:
     """Keyword arguments under which `flexible_hazard` has `flexible_survival`'s posterior.
 

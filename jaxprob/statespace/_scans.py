@@ -13,13 +13,27 @@ _RUN_BYTES, _SHORTEST_RUN = 2**16, 16
 type Step = Callable[[Any, Any], tuple[Any, Any]]
 
 
-def scan(step: Step, start: Any, xs: Any, *, reverse: bool = False, forgets: bool = False) -> Any:
-    """The outputs of `lax.scan`. `forgets` says that the carry soon loses all trace of `start`."""
+def scan(
+    step: Step,
+    start: Any,
+    xs: Any,
+    *,
+    reverse: bool = False,
+    forgets: bool = False,
+    written: int = 0,
+) -> Any:
+    """The outputs of `lax.scan`.
+
+    `forgets` says that the carry soon loses all trace of `start`. `written` is the size in bytes of
+    a step's largest output, if that is far above its inputs'.
+    """
     series = max(x.shape[-1] for x in jax.tree.leaves((start, xs)))
     pieces = num_pieces(_steps(xs), series, forgets)
 
     def in_order(start: Any, xs: Any) -> Any:
-        return _joined(_in_runs(step, start, _cut(xs, run_length(xs), reverse), reverse)[1])
+        return _joined(
+            _in_runs(step, start, _cut(xs, run_length(xs, written), reverse), reverse)[1]
+        )
 
     def in_pieces(start: Any, xs: Any) -> Any:
         length = -(-_steps(xs) // pieces)
@@ -38,14 +52,14 @@ def scan(step: Step, start: Any, xs: Any, *, reverse: bool = False, forgets: boo
     )
 
 
-def run_length(xs: Any) -> int:
+def run_length(xs: Any, written: int = 0) -> int:
     """How many steps of `xs` to take at a time.
 
     On a CPU, XLA compiles a loop into one kernel only while the arrays that it reads are small.
     A loop over short runs is then up to ten times as fast as one long loop.
     """
     steps, widest = _steps(xs), max(x.size * x.dtype.itemsize for x in jax.tree.leaves(xs))
-    most = max(_RUN_BYTES * steps // widest, _SHORTEST_RUN)
+    most = max(_RUN_BYTES * steps // max(widest, written * steps), _SHORTEST_RUN)
     if steps <= most or jax.default_backend() != "cpu":
         return steps
     return min(range(most, most // 2, -1), key=lambda length: -steps % length)

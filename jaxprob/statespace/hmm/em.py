@@ -55,7 +55,7 @@ class FittedHMM(HMM):
 
     def _as_fitted(self, observations: ArrayLike) -> AnyArray:
         readings = super()._as_fitted(by_name(observations, self.columns, "observations"))
-        if self.constant is None:
+        if self.constant is None or not (is_traced(self.constant) or self.constant.any()):
             return readings
         xp = library(readings, self)
         pinned = xp.asarray(self.constant) & xp.isfinite(readings)
@@ -154,7 +154,7 @@ def fit(
     if origin is not None:
         shifted = (fitted.means if is_traced(fitted) else np.asarray(fitted.means)) + origin
         fitted = fitted.replace(emission=fitted.emission.replace(means=shifted))
-    if emission in _CONTINUOUS and (is_traced(constant) or constant.any()):
+    if emission in _CONTINUOUS:
         fitted = fitted.replace(constant=constant & ~constant.all())
     checked: FittedHMM = nan_unless(ok, fitted.replace(columns=column_names(observations)))
     return checked

@@ -55,16 +55,22 @@ class System(NamedTuple):
         system = cls.of(model)
         if not isinstance(model, UnknownLevel):
             return system
-        readings = data.readings[:, 0]
-        first = jnp.nan_to_num(jnp.take_along_axis(readings, data.seen.argmax(0), axis=0)[0])
+        first = _first_present(data.readings[:, 0], data.seen[:, 0])
         centred = with_unknown_level_at(first, model, _start(system, data))
         return system._replace(prior=system.prior._replace(mean=centred.mean))
+
+
+def _first_present(readings: Array, seen: Array) -> Array:
+    """Each series' first reading, or 0 if it has none."""
+    times = jnp.where(seen, jnp.arange(len(seen))[:, None], len(seen) - 1).min(0, keepdims=True)
+    return jnp.nan_to_num(jnp.take_along_axis(readings, times, axis=0)[0])
 
 
 def with_unknown_level_at(level: Array | float, model: UnknownLevel, belief: Belief) -> Belief:
     """Move the level's mean wherever no reading has yet narrowed its vague prior."""
     unknown = model.is_vague(belief.factors.weights[0])
-    return belief._replace(mean=belief.mean.at[0].set(jnp.where(unknown, level, belief.mean[0])))
+    is_level = jnp.arange(len(belief.mean))[:, None] == 0
+    return belief._replace(mean=jnp.where(is_level & unknown, level, belief.mean))
 
 
 def advance(system: System, belief: Belief, now: Data) -> tuple[Belief, Array]:
@@ -126,7 +132,7 @@ def _start(system: System, data: Data) -> Belief:
     return Belief(widen(system.prior.mean, data.readings.shape[-1]), factors)
 
 
-class _Link(NamedTuple):
+class Link(NamedTuple):
     """The coordinates one step earlier are `shift + gain @ coordinates`, plus a `residual`.
 
     A filtered state is its mean plus a sum of its factors' vectors. Their coefficients, which are
@@ -138,7 +144,7 @@ class _Link(NamedTuple):
     residual: Factors
 
 
-def _advance_linked(system: System, belief: Belief, now: Data) -> tuple[Belief, _Link, Array]:
+def _advance_linked(system: System, belief: Belief, now: Data) -> tuple[Belief, Link, Array]:
     """`advance`, with the last step's coordinates carried along as further states."""
     size = len(system.transition)
     vectors, weights = belief.factors
@@ -160,26 +166,24 @@ def _advance_linked(system: System, belief: Belief, now: Data) -> tuple[Belief, 
     wider = system._replace(emission=behind_zeros(system.emission, 1))
     (mean, found), log_likelihood = _weigh(wider, _select(now.resets, fresh, moved), now)
     residual = Factors(jnp.where(now.resets, joint.vectors, rest.vectors)[:, :size], joint.weights)
-    link = _Link(mean[:size], found.vectors[:, :size].swapaxes(0, 1), residual)
+    link = Link(mean[:size], found.vectors[:, :size].swapaxes(0, 1), residual)
     filtered = Belief(mean[size:], Factors(found.vectors[:, size:], found.weights))
     return filtered, link, log_likelihood
 
 
 class Smoothed(NamedTuple):
-    """The state given a whole series, and how it depends on the next one.
+    """The state given a whole series, and how the one before depends on it.
 
     Attributes:
         basis: The matrix that maps the filter's coordinates to the state, less its mean.
         coordinates: Their covariance.
-        gain: The regression of this state on the next one's coordinates; zero before a reset.
-        residual: The covariance that those leave unexplained.
+        link: From those to the coordinates before. Its gain is zero at a reset.
     """
 
     belief: Belief
     basis: Array
     coordinates: Factors
-    gain: Array
-    residual: Factors
+    link: Link
 
 
 def smoothing(system: System, data: Data) -> tuple[Smoothed, Belief, Array]:
@@ -193,28 +197,17 @@ def smoothing(system: System, data: Data) -> tuple[Smoothed, Belief, Array]:
         results = _advance_linked(system, belief, now)
         return results[0], results
 
-    def back(later: Belief, now: tuple[Belief, _Link]) -> tuple[Belief, Smoothed]:
-        filtered, link = now
-        spread = triangularise(later.factors.through(link.gain).plus(link.residual))[0]
-        coordinates = Belief(link.shift + times(link.gain, later.mean), spread)
+    def back(coordinates: Belief, now: tuple[Belief, Link]) -> tuple[Belief, Smoothed]:
+        (mean, spread), (filtered, link) = coordinates, now
         basis = filtered.factors.vectors.swapaxes(0, 1)
-        belief = Belief(filtered.mean + times(basis, coordinates.mean), spread.through(basis))
-        gain = jax.vmap(times, (None, 1), 1)(basis, link.gain)
-        return coordinates, Smoothed(belief, basis, spread, gain, link.residual.through(basis))
+        belief = Belief(filtered.mean + times(basis, mean), spread.through(basis))
+        wider = triangularise(spread.through(link.gain).plus(link.residual))[0]
+        earlier = Belief(link.shift + times(link.gain, mean), wider)
+        return earlier, Smoothed(belief, basis, spread, link)
 
-    beliefs, links, log_likelihoods = scan(onward, _start(system, data), data)
+    start = _start(system, data)
+    written = 4 * start.factors.vectors.size * data.readings.dtype.itemsize
+    beliefs, links, log_likelihoods = scan(onward, start, data, written=written)
     last = jax.tree.map(lambda x: x[-1], beliefs)
-    # The series ends as if a reset followed it.
-    ending = _unlinked(last, jax.tree.map(lambda x: x[0], links))
-    links = jax.tree.map(lambda x, end: jnp.concatenate([x[1:], end[None]]), links, ending)
-    unused = jax.tree.map(jnp.zeros_like, last)
-    return scan(back, unused, (beliefs, links), reverse=True), last, log_likelihoods
-
-
-def _unlinked(belief: Belief, like: _Link) -> _Link:
-    """The link to a step that says nothing about this `belief`."""
-    blank: _Link = jax.tree.map(jnp.zeros_like, like)
-    size = len(belief.mean)
-    vectors = blank.residual.vectors.at[jnp.arange(size), jnp.arange(size)].set(1)
-    weights = blank.residual.weights.at[:size].set(belief.factors.weights)
-    return blank._replace(residual=Factors(vectors, weights))
+    final = Belief(jnp.zeros_like(last.mean), factorise(last.factors.weights))
+    return scan(back, final, (beliefs, links), reverse=True), last, log_likelihoods

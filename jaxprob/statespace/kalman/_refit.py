@@ -76,9 +76,11 @@ def _start(system: System, belief: Belief) -> Belief:
 def _shock(system: System, now: Smoothed, later: Smoothed) -> Belief:
     state = now.belief.mean
     unit = _unit(len(state), state)
-    explained = jax.vmap(times, (None, 1), 1)(system.transition, now.gain)
-    factors = later.coordinates.through(_stack(later.basis - explained, now.gain))
-    factors = factors.plus(now.residual.through(_stack(-system.transition, unit)))
+    product = jax.vmap(times, (None, 1), 1)
+    gain, residual = product(now.basis, later.link.gain), later.link.residual.through(now.basis)
+    explained = product(system.transition, gain)
+    factors = later.coordinates.through(_stack(later.basis - explained, gain))
+    factors = factors.plus(residual.through(_stack(-system.transition, unit)))
     return Belief(_stack(later.belief.mean - times(system.transition, state), state), factors)
 
 

@@ -193,7 +193,7 @@ def _posterior(inputs: Inputs, smoothed: bool) -> KalmanPosterior:
         (beliefs, *_), final, terms = _passes.smoothing(system, data)
     else:
         beliefs, terms = _passes.forward(system, data)
-        if isinstance(model := inputs.model, UnknownLevel):
+        if isinstance(model := inputs.model, UnknownLevel) and not inputs.alike:
             # Before its first reading, a series must not show where that reading will be.
             centre = partial(_passes.with_unknown_level_at, model.initial_mean[0], model)
             beliefs = jax.vmap(centre)(beliefs)
