@@ -20,7 +20,7 @@ _MOST_ANCHORS, _PROBE_ROWS, _ROWS_AT_ONCE = 2048, 256, 64
 _LEAST_SLOPE = 0.1
 """What all columns together are granted, since one that seems idle may matter further out."""
 
-_NEAR_SHARE = 0.95
+_NEAR_SHARE = 0.99
 """The share of training rows that count as near another."""
 
 _MOST_REMOTE = 3.0
