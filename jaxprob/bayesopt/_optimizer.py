@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxprob._arrays import ArrayLike, as_floats
+from jaxprob._entry import usual_settings
 from jaxprob._files import PathLike
 from jaxprob._record import Record
 from jaxprob.bayesopt import _study_file
@@ -96,6 +97,7 @@ class Optimizer:
         """The points that were asked for and not yet told."""
         return [dict(trial.params) for trial in self._trials if trial.state == "pending"]
 
+    @usual_settings()
     def ask(self) -> Params:
         """Suggest a point, away from any that are pending.
 
@@ -107,6 +109,7 @@ class Optimizer:
         self._save()
         return self._space.decode(row)
 
+    @usual_settings()
     def ask_batch(self, size: int) -> list[Params]:
         """Suggest `size` diverse points, or as many as are left."""
         if size < 1:
@@ -168,11 +171,13 @@ class Optimizer:
         self._rows = np.delete(self._rows, index, axis=0)
         self._save()
 
+    @usual_settings()
     def has_converged(self, min_improvement: float, *, patience: int = 5) -> bool:
         """Whether the last `patience` suggestions each expected less than `min_improvement`."""
         gains = [trial.expected_improvement for trial in self._trials if not trial.warm]
         return len(gains) >= patience and all(gain < min_improvement for gain in gains[-patience:])
 
+    @usual_settings()
     def predict(self, points: Sequence[Mapping[str, Any]]) -> Estimate:
         """What the model makes of the objective at a list of parameter dicts."""
         if not any(trial.state == "complete" for trial in self._trials):
@@ -181,6 +186,7 @@ class Optimizer:
         shares = 0.5 + self._sign * np.array([0, -0.475, 0.475])
         return Estimate(*self._sign * self._proposer.predict(self._history(), rows, shares))
 
+    @usual_settings()
     def result(self) -> Result:
         """The best point so far, and every trial."""
         trials = self.trials

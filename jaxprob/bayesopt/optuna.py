@@ -17,6 +17,7 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from jaxprob._arrays import Floats
+from jaxprob._entry import usual_settings
 from jaxprob.bayesopt._conditions import Conditions
 from jaxprob.bayesopt._distributions import from_optuna, parameter, spanning, to_optuna
 from jaxprob.bayesopt._modeller import History
@@ -82,6 +83,7 @@ class Sampler(BaseSampler):
         spans = {name: spanning(seen[name]) for name in sorted(seen)}
         return {name: span for name, span in spans.items() if not span.single()}
 
+    @usual_settings()
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: Distributions
     ) -> dict[str, Any]:
