@@ -15,6 +15,7 @@ from benchmarks.harness import DATA
 LAST_CYCLE = 1000
 SETTINGS, SENSORS = [f"setting{n}" for n in (1, 2, 3)], [f"s{n}" for n in range(1, 22)]
 CONFIG = f"""\
+after_failure = "retired"
 horizon = 30
 max_life = 125
 
@@ -29,6 +30,10 @@ failure = 10
 
 
 def read(name, part):
+    if (table := DATA / "cmapss" / f"{part}_{name}.parquet").exists():
+        frame = pl.read_parquet(table)
+        names = dict(zip(frame.columns, ["asset", "time", *SETTINGS, *SENSORS], strict=True))
+        return frame.rename(names).with_columns(pl.col("asset", "time").cast(pl.Int64))
     rows = np.loadtxt(DATA / "cmapss" / f"{part}_{name}.txt.gz")
     frame = pl.DataFrame(rows, ["asset", "time", *SETTINGS, *SENSORS], orient="row")
     return frame.with_columns(pl.col("asset", "time").cast(pl.Int64))

@@ -12,12 +12,12 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxprob.fleet.timeline import build_timeline
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from benchmarks.harness import print_table
 from jaxprob import fleet
 from jaxprob.fleet.simulation import policies, run_policy
-from jaxprob.fleet.timeline import build_timeline
 
 YEARS, FLEETS, RATIOS = 4, 2, (5, 10, 30)
 SPANS = np.array([3.0, 7.0, 21.0, 60.0])[:, None, None]

@@ -5,11 +5,11 @@ import time
 from dataclasses import replace
 
 import numpy as np
+from jaxprob.fleet.health_fit import fit_health
 
 from benchmarks.harness import print_table
 from jaxprob import fleet
 from jaxprob.fleet.config import Method
-from jaxprob.fleet.health_fit import fit_health
 
 
 def main():

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import polars as pl
+from jaxprob.fleet.timeline import build_timeline
 
 from benchmarks.harness import print_table
 from jaxprob import decision, fleet
@@ -16,7 +17,6 @@ from jaxprob.fleet.operation import monitor
 from jaxprob.fleet.simulation import plant as physics
 from jaxprob.fleet.simulation import policies, run_policy
 from jaxprob.fleet.simulation.loop import commission
-from jaxprob.fleet.timeline import build_timeline
 
 PUMPS, WEEKS, LOGS, FLEETS, CUT = 200, 104, 40, 4, "2025-06-30"
 

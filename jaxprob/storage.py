@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,10 @@ import jaxprob
 from jaxprob._files import PathLike, atomic_write
 from jaxprob._record import Record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+FROM_VERSION_1: dict[str, Callable[..., Any]] = {}
+"""For each kind of record that has changed since version 1, what builds today's from its fields."""
 
 
 def save(path: PathLike, value: Any) -> None:
@@ -58,7 +62,7 @@ def loads(content: bytes, source: str = "the content") -> Any:
             arrays = dict(archive)
         manifest = json.loads(arrays["manifest"].item())
         if manifest["version"] <= FORMAT_VERSION:
-            return _decode(manifest["value"], arrays)
+            return _decode(manifest["value"], arrays, manifest["version"])
     except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{source} is damaged or was not saved by jaxprob ({error})") from None
     raise ValueError(
@@ -92,25 +96,28 @@ def _encode(value: Any, arrays: dict[str, NDArray[Any]]) -> Any:
     raise TypeError(f"cannot save a {type(value).__name__}")
 
 
-def _decode(node: Any, arrays: dict[str, NDArray[Any]]) -> Any:
+def _decode(node: Any, arrays: dict[str, NDArray[Any]], version: int) -> Any:
     match node:
         case {"key": data, "impl": impl}:
-            return jax.random.wrap_key_data(_decode(data, arrays), impl=impl)
+            return jax.random.wrap_key_data(_decode(data, arrays, version), impl=impl)
         case {"jax": name}:
             return jax.numpy.asarray(arrays[name])
         case {"numpy": name}:
             return arrays[name][()]
         case {"record": kind, "fields": fields}:
-            if kind not in Record.kinds and (name := kind.partition(".")[0]) in jaxprob.__all__:
+            unready = kind not in Record.kinds or version == 1
+            if unready and (name := kind.partition(".")[0]) in jaxprob.__all__:
                 module = import_module(f"jaxprob.{name}")
-                # A module that loads its names on first use registers its records then.
+                # A module that loads its names on first use registers its records, and their
+                # migrations, then.
                 for public in getattr(module, "__all__", ()):
                     getattr(module, public)
-            return Record.kinds[kind](**{k: _decode(v, arrays) for k, v in fields.items()})
+            build = (version == 1 and FROM_VERSION_1.get(kind)) or Record.kinds[kind]
+            return build(**{k: _decode(v, arrays, version) for k, v in fields.items()})
         case {"dict": pairs}:
-            return dict(_decode(pairs, arrays))
+            return dict(_decode(pairs, arrays, version))
         case {"tuple": items}:
-            return tuple(_decode(items, arrays))
+            return tuple(_decode(items, arrays, version))
         case list():
-            return [_decode(item, arrays) for item in node]
+            return [_decode(item, arrays, version) for item in node]
     return node

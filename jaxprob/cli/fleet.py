@@ -77,8 +77,14 @@ def init(folder: Folder) -> None:
 
 @app.command()
 def check(folder: Folder, config: Config = None) -> None:
-    """Say what was read, dropped and suspected."""
-    typer.echo(jaxprob.fleet.load(folder, config=config))
+    """Say what was read, dropped, masked and suspected."""
+    typer.echo(data := jaxprob.fleet.load(folder, config=config))
+    if data.sensors or data.events.height:
+        from jaxprob.fleet.features import fit_tracker
+        from jaxprob.fleet.features.masking import describe_masking
+
+        for note in describe_masking(data, *fit_tracker(data, data.moment(None))):
+            typer.echo(note)
 
 
 @app.command()
@@ -129,11 +135,14 @@ def plan(
 ) -> None:
     """Decide what to service, with a saved model."""
     require_replaceable({out: "plan"})
-    planned = jaxprob.fleet.plan(jaxprob.fleet.load_model(model), _load(folder, config), as_of)
+    from jaxprob.fleet.policy.alerts import headlines
+    from jaxprob.fleet.review import describe_plan
+
+    fitted = jaxprob.fleet.load_model(model)
+    planned = jaxprob.fleet.plan(fitted, _load(folder, config), as_of)
     write_outputs({out: ("plan", jaxprob.tables.csv_bytes(planned))})
-    typer.echo(
-        f"Service {(planned['action'] == 'service').sum()} of {planned.height:,}. Wrote {out}"
-    )
+    troubles = [*headlines(planned), *fitted.doubts, *fitted.corrections]
+    typer.echo(f"{describe_plan(planned, troubles)}\nWrote {out}")
 
 
 @app.command()

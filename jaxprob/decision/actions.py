@@ -61,6 +61,7 @@ def optimal_replacement(
     failure_cost: ArrayLike,
     lead_survival: ArrayLike | None = None,
     lead_time: float = 0.0,
+    running_cost: ArrayLike | None = None,
 ) -> Replacement:
     """Minimise the long-run cost of replacements and failures, both of which renew the unit.
 
@@ -77,6 +78,11 @@ def optimal_replacement(
         failure_cost: A scalar: all that a failure costs, its repair included.
         lead_survival: `(states,)` the chance of not failing by wear before an order is carried out.
         lead_time: How many steps that takes.
+        running_cost: `(states,)` the cost of a step spent in each state, such as that of failures
+            which are mended and renew nothing. By default, none.
+
+    Returns:
+        The saving from a replacement at each age and state, and the long-run cost of a step.
 
     Examples:
         >>> wear = [[0.98, 0.02], [0.0, 0.95]]  # Once worn, 5% fail in each step.
@@ -89,6 +95,10 @@ def optimal_replacement(
     lasts = as_floats(
         np.ones(len(start)) if lead_survival is None else lead_survival, "lead_survival"
     )
+    running = as_floats(
+        np.zeros(len(start)) if running_cost is None else running_cost, "running_cost"
+    )
+    same_shape(initial=start, running_cost=running)
     if moves.shape != start.shape * 2 or lasts.shape != start.shape:
         shapes = f"{start.shape}, {moves.shape} and {lasts.shape}"
         raise ValueError(
@@ -100,8 +110,11 @@ def optimal_replacement(
     ok &= require(
         (moves >= 0).all(1) & (moves.sum(1) <= 1.001), "surviving must hold probabilities"
     )
+    ok &= require_finite(running, "running_cost")
     ok &= require((escapes >= 0) & (escapes <= 1), "age_survival must be in [0, 1]")
-    rule: Replacement = _replacement(start, moves, escapes, lasts, lead_time, replace, failure)
+    rule: Replacement = _replacement(
+        start, moves, escapes, lasts, lead_time, replace, failure, running
+    )
     return nan_unless(ok, rule)
 
 
@@ -114,12 +127,14 @@ def _replacement(
     lead_time: float,
     replace_cost: Array,
     failure_cost: Array,
+    running_cost: Array,
 ) -> Replacement:
     """Dinkelbach's method: price a step of life, stop optimally at that price, and price again."""
 
     def over(survival: Array, steps: float, cost_if_alive: Array | float) -> Array:
         cost = survival * cost_if_alive + (1 - survival) * failure_cost
-        return jnp.stack([cost, steps * (1 + survival) / 2])
+        lived = steps * (1 + survival) / 2
+        return jnp.stack([cost + lived * running_cost, lived])
 
     def improve(rule: Replacement) -> Replacement:
         def earlier(later: Array, escape: Array) -> tuple[Array, Array]:

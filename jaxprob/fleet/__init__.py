@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 from jaxprob._lazy import lazy
 
 if TYPE_CHECKING:
-    from jaxprob.fleet.backtesting import Backtest, backtest
     from jaxprob.fleet.data import FleetData, load
     from jaxprob.fleet.data.readings import Readings
     from jaxprob.fleet.data.starter import starting_config
-    from jaxprob.fleet.health_fit import compare_levels
-    from jaxprob.fleet.model import FleetModel, UntrustedFitError, fit, load_model
+    from jaxprob.fleet.evaluation.backtesting import Backtest, backtest
+    from jaxprob.fleet.health.comparison import compare_levels
+    from jaxprob.fleet.migration import load_model
+    from jaxprob.fleet.model import FleetModel, UntrustedFitError, fit
     from jaxprob.fleet.operation import Effects, effects, undo, update
     from jaxprob.fleet.pipeline import run
     from jaxprob.fleet.planning import plan
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 __getattr__ = lazy(
     __name__,
-    Backtest="backtesting",
+    Backtest="evaluation.backtesting",
     Effects="operation",
     FleetData="data",
     FleetModel="model",
@@ -35,13 +36,13 @@ __getattr__ = lazy(
     Review="review",
     Tuning="tuning",
     UntrustedFitError="model",
-    backtest="backtesting",
-    compare_levels="health_fit",
+    backtest="evaluation.backtesting",
+    compare_levels="health.comparison",
     connect="processes",
     effects="operation",
     fit="model",
     load="data",
-    load_model="model",
+    load_model="migration",
     plan="planning",
     run="pipeline",
     simulate="simulation",

@@ -1,6 +1,7 @@
 """Fit a fleet's whole model, and keep it."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,14 +11,21 @@ from jaxprob import storage
 from jaxprob._arrays import Floats
 from jaxprob._files import PathLike
 from jaxprob._record import Record
-from jaxprob.fleet import risk, sampling
 from jaxprob.fleet.clock import Time
 from jaxprob.fleet.config import Config
 from jaxprob.fleet.data import FleetData
-from jaxprob.fleet.health import HealthModel, HealthState, Trace, fleet_summary
-from jaxprob.fleet.health_fit import fit_health
-from jaxprob.fleet.timeline import Timeline
+from jaxprob.fleet.features import Period, Timeline, Tracker, fit_tracker, suspicion
+from jaxprob.fleet.features.fit import with_thresholds
+from jaxprob.fleet.features.tracking import fleet_summary
+from jaxprob.fleet.health import FleetState, Monitor
+from jaxprob.fleet.health.fit import FittedHealth, can_show_wear, fit_health, trusted_readings
+from jaxprob.fleet.policy.alerts import Limits
+from jaxprob.fleet.policy.grades import Grades
+from jaxprob.fleet.risk import FittedRisk, Landmarks, Register, Risk, collect_landmarks, fit_risk
+from jaxprob.fleet.risk.inputs import Column, name_columns
 from jaxprob.tables import InputError
+
+_PERIODS_SUMMARISED = 200
 
 
 class UntrustedFitError(ValueError):
@@ -30,29 +38,41 @@ class FleetModel(Record):
     Attributes:
         until: It saw only rows before this time.
         settings: Those that its data must share: the kind of time, the period and the sensors.
+        monitor: Follows each asset's readings and hidden wear.
+        risk: The survival model.
+        grades: For each component, how its risk moves from one plan to the next.
+        limits: How far readings may go before they raise an alert. This and `grades` are empty in
+            a model saved by release 0.1.0, and are then learned from the fleet that it plans for.
         failures: How many it learned from.
-        problems: Why the sampler's draws cannot be trusted. Empty if they can.
+        problems: Why the sampler's draws cannot be trusted. With any, it gives no plan.
         sensor_ranges: The least and greatest `fleet_summary` in that time.
-        repair: A slope and an intercept for the log odds of `p_fail`, from held-out evidence.
+        repair: A slope and an intercept for the log odds of failure, which a model saved by
+            release 0.1.0 may carry.
+        doubts: Other parts of the fit that did not pass their checks.
+        corrections: What was amiss in the log, and what was done about it.
     """
 
     until: float
     settings: dict[str, Any]
-    health: HealthModel
-    risk: risk.RiskModel
+    monitor: Monitor
+    risk: Risk
+    grades: tuple[Grades, ...]
+    limits: Limits | None
     failures: int
     problems: tuple[str, ...]
     sensor_ranges: Floats
     repair: tuple[float, float] | None = None
+    doubts: tuple[str, ...] = ()
+    corrections: tuple[str, ...] = ()
 
     @property
     def converged(self) -> bool:
-        """Whether the posterior passed its checks."""
-        return not self.problems
+        """Whether every fitted part passed its checks."""
+        return not self.problems and not self.doubts
 
     def suits(self, config: Config) -> bool:
-        """Whether it was fitted with this kind of time, period and sensors."""
-        return _settings(config) == self.settings
+        """Whether it was fitted with this kind of time, period, sensors and attributes."""
+        return _settings(config) == _UNSTATED | self.settings
 
     def require_usable(self, config: Config) -> None:
         """Raise unless this model can forecast for a fleet with these settings."""
@@ -61,21 +81,23 @@ class FleetModel(Record):
                 f"the fit did not converge, so it gives no plan. {' '.join(self.problems)} "
                 "Raise draws under [model] in fleet.toml, and fit again."
             )
+        fitted = _UNSTATED | self.settings
         for name, now in _settings(config).items():
-            if now != self.settings[name]:
+            if now != fitted[name]:
                 raise InputError(
-                    f"the model was fitted with {name} = {self.settings[name]!r}, but this fleet "
+                    f"the model was fitted with {name} = {fitted[name]!r}, but this fleet "
                     f"has {now!r}; fit again, or change fleet.toml"
                 )
 
     def save(self, path: PathLike) -> None:
         """Write one file, atomically: `path`, or model.npz if that is a folder."""
-        storage.save(_model_file(path), self)
+        storage.save(model_file(path), self)
 
     def __repr__(self) -> str:
-        seen = "Sensors warn of wear." if self.health.index else "Sensors give no clear warning."
-        verdict = " ".join(self.problems) or "The fit converged."
-        return f"Fleet model from {self.failures:,} failures. {seen} {verdict}"
+        seen = "Sensors warn of failure." if self.risk.warns else "Sensors give no clear warning."
+        verdict = " ".join([*self.problems, *self.doubts]) or "The fit converged."
+        count = f"{self.failures:,} failure{'s' * (self.failures != 1)}"
+        return " ".join([f"Fleet model from {count}.", seen, verdict, *self.corrections])
 
 
 class Study(NamedTuple):
@@ -83,54 +105,117 @@ class Study(NamedTuple):
 
     model: FleetModel
     timeline: Timeline
-    state: HealthState
-    trace: Trace
-    rows: risk.Rows
-    posterior: sampling.Posterior
+    landmarks: Landmarks
+    health: FittedHealth
+    risk: FittedRisk
 
 
 def fit(data: FleetData, until: Time | None = None, seed: int = 0) -> FleetModel:
-    """Learn cleaning, health and risk from the rows strictly before `until`.
+    """Learn a fleet's cleaning, wear and risk, and how that risk moves.
 
-    By default that is everything up to the fleet's last reading.
+    Args:
+        data: From `load`.
+        until: Use only the rows strictly before this time. By default, all of them.
+        seed: For the samplers.
+
+    Returns:
+        The model. Print it for a verdict on the fit.
     """
     return study(data, data.moment(until), seed).model
 
 
 def study(data: FleetData, until: float, seed: int) -> Study:
     """`fit`, keeping its working."""
-    health, timeline, problems = fit_health(data, until, seed)
-    if until <= data.first < math.inf or not timeline.lives().watched.any():
-        raise InputError(f"there is no history before {data.config.clock.say(until)} to fit")
-    state, trace = health.trace(timeline)
-    rows = risk.build_rows(data.assets, timeline, trace, data.config)
-    posterior = risk.sample(rows, data.config, seed)
-    summary = fleet_summary(np.asarray(trace.stress), np.asarray(trace.excess))
+    nothing = InputError(f"there is no history before {data.config.clock.say(until)} to fit")
+    if until <= data.first < math.inf:
+        raise nothing
+    data = data.before(until)
+    tracker, timeline, readings, corrections = _read_with_suspicion(data, until)
+    health = fit_health(data, tracker, timeline, readings, seed)
+    monitor, summaries = health.monitor, list[Floats]()
+    register = Register.of(data, timeline.periods.present.any(0))
+    states = _summarising(monitor.follow(timeline), len(timeline.ends), summaries)
+    landmarks = collect_landmarks(monitor, timeline, states, register.encode(data))
+    if not landmarks.weight.any():
+        raise nothing
+    names = name_columns(monitor, register, timeline.at(0))
+    fitted = fit_risk(landmarks, monitor, register, names, data.config, seed)
+    learners = [learner for hazard in fitted.risk.hazards for learner in hazard.learners]
+    unsettled = ("The fit of the features' effects did not settle.",)
     model = FleetModel(
         until=until,
         settings=_settings(data.config),
-        health=health,
-        risk=risk.summarise(rows, posterior, seed),
-        failures=int(rows.failures.sum()),
-        sensor_ranges=np.quantile(summary[len(summary) // 20 :], [0, 1], axis=0),
-        problems=problems + posterior.problems,
+        monitor=monitor,
+        risk=fitted.risk,
+        **learn_policy(fitted.risk, landmarks, fitted.held_out, names),
+        failures=int(timeline.periods.failed[timeline.watched].sum()),
+        problems=sum((posterior.problems for posterior in fitted.posteriors), ()),
+        sensor_ranges=np.quantile(summaries[len(summaries) // 20 :], [0, 1], axis=0),
+        doubts=health.doubts
+        + sum((posterior.doubts for posterior in fitted.posteriors), ())
+        + unsettled * any(not learner.converged for learner in learners),
+        corrections=corrections,
     )
     # Unlike machines round differently, and must not go on with different models.
     model = data.sensors.processes.gather(model)[0]
-    return Study(model, timeline, state, trace, rows, posterior)
+    return Study(model, timeline, landmarks, health, fitted)
 
 
-def load_model(path: PathLike) -> FleetModel:
-    """Read what `FleetModel.save` wrote."""
-    if not (path := _model_file(path)).is_file():
-        raise InputError(f"{path}: no such model file; `jaxprob fleet fit` writes one")
-    if not isinstance(model := storage.load(path), FleetModel):
-        raise InputError(f"{path} does not hold a fleet model")
-    return model
+def learn_policy(
+    risk: Risk, landmarks: Landmarks, hazards: Floats, names: list[Column]
+) -> dict[str, Any]:
+    """`FleetModel.grades` and `limits`, from the `(landmarks, components)` hazards."""
+    horizon, inputs = risk.hazards[0].horizon, landmarks.inputs
+    factors = hazards / risk.within_horizon(risk.typical.lasting(inputs))
+    departures = np.asarray(inputs.features)[:, [name.kind == "departure" for name in names]]
+    return {
+        "grades": tuple(Grades.fit(landmarks, x, c, horizon) for c, x in enumerate(factors.T)),
+        "limits": Limits.fit(landmarks, departures, horizon, taught=risk.warns),
+    }
 
 
-def _model_file(path: PathLike) -> Path:
+def _read_with_suspicion(
+    data: FleetData, until: float
+) -> tuple[Tracker, Timeline, Floats | None, tuple[str, ...]]:
+    """Fit the tracker, having put right any failures that the log holds twice or dates late."""
+    config, corrections = data.config, []
+    echo, repeats = suspicion.find_echo(data, until)
+    if repeats:
+        window = config.clock.say_length(echo * config.period)
+        corrections.append(
+            f"{repeats:,} failures came within {window} of the unit's last, too many for chance. "
+            "They were taken to be entered twice, and left out."
+        )
+    tracker, timeline = fit_tracker(data, until, echo=echo)
+    if not can_show_wear(tracker, timeline):
+        return tracker, timeline, None, tuple(corrections)
+    readings = trusted_readings(tracker, timeline)
+    if delay := suspicion.find_delay(readings, timeline, tracker.layout.horizon) * config.period:
+        corrections.append(
+            f"Readings peak {config.clock.say_length(delay)} before the failures in the log, and "
+            "then recover. Failures were taken to be entered that late, and were moved back."
+        )
+        tracker, timeline = fit_tracker(suspicion.backdated(data, delay), until, echo=echo)
+        readings = trusted_readings(tracker, timeline)
+    return with_thresholds(tracker, readings, timeline), timeline, readings, tuple(corrections)
+
+
+def _summarising(
+    states: Iterator[tuple[Period, FleetState]], periods: int, summaries: list[Floats]
+) -> Iterator[tuple[Period, FleetState]]:
+    """Pass the states on, noting the fleet's summary now and then."""
+    for index, (now, state) in enumerate(states):
+        if (periods - 1 - index) % (periods // _PERIODS_SUMMARISED + 1) == 0:
+            summaries.append(fleet_summary(state.tracks))
+        yield now, state
+
+
+def model_file(path: PathLike) -> Path:
+    """`path`, or model.npz if that is a folder."""
     return Path(path, "model.npz") if Path(path).is_dir() else Path(path)
+
+
+_UNSTATED: dict[str, Any] = {"usage": None, "after_failure": "renewed", "attributes": []}
 
 
 def _settings(config: Config) -> dict[str, Any]:
@@ -139,4 +224,7 @@ def _settings(config: Config) -> dict[str, Any]:
         "period": config.period / config.clock.unit,
         "condition": list(config.sensors.condition),
         "context": list(config.sensors.context),
+        "usage": config.sensors.usage,
+        "after_failure": config.after_failure,
+        "attributes": list(config.assets.attributes),
     }

@@ -1,18 +1,29 @@
 """The whole job in one call: fit, check, backtest and plan."""
 
 from jaxprob._progress import progress
-from jaxprob.fleet import checks, scoring
-from jaxprob.fleet.backtesting import Backtest, backtest
 from jaxprob.fleet.data import FleetData
+from jaxprob.fleet.evaluation import checks
+from jaxprob.fleet.evaluation.backtesting import Backtest, backtest
+from jaxprob.fleet.features import build_timeline
+from jaxprob.fleet.features.masking import describe_masking
+from jaxprob.fleet.following import follow
 from jaxprob.fleet.model import UntrustedFitError, study
-from jaxprob.fleet.planning import Planner, Snapshot
-from jaxprob.fleet.review import Recent, Review
+from jaxprob.fleet.planning import Planner
+from jaxprob.fleet.review import Review, watch_recent
+from jaxprob.tables import InputError
 
 _MOST_HELD_OUT = 26
 
 
 def run(data: FleetData, *, seed: int = 0) -> Review:
     """Fit on all the data, check the fit, backtest on the last quarter of the history, and plan.
+
+    Args:
+        data: From `load`.
+        seed: For the samplers.
+
+    Returns:
+        The plan, the model and the evidence. `report.fleet_page` turns it into a page.
 
     Raises:
         UntrustedFitError: If the fit does not converge.
@@ -21,30 +32,35 @@ def run(data: FleetData, *, seed: int = 0) -> Review:
     stages = iter(progress(range(4), "Fitting and checking"))
     next(stages)
     fitted = study(data, now, seed)
-    fitted.model.require_usable(config)
+    planner = Planner(model := fitted.model, data)
     next(stages)
-    replayed, replays = _held_out(data, now, seed), checks.replay(fitted, data)
-    found = [
+    replayed, replays = _held_out(data, now, seed), checks.replay(fitted, config)
+    next(stages)
+    found = (
         checks.convergence(fitted),
+        checks.log_is_believed(model),
         checks.warning(fitted),
+        checks.against_rivals(replayed),
         checks.held_out_calibration(replayed.outcomes if replayed else None),
-        checks.prior_predictive(fitted, config),
+        checks.prior_predictive(fitted),
         *checks.posterior_predictive(replays, config),
-    ]
-    for _, factor in zip(stages, ("station", "asset"), strict=True):
-        found.append(checks.group_effect(fitted, config, factor, seed))
-    model = fitted.model.replace(repair=scoring.fit_repair(replayed.outcomes) if replayed else None)
-    plan = Planner(model, data).plan(Snapshot.of(fitted.timeline, -1, fitted.state))
-    recent = Recent.of(fitted.timeline, fitted.trace)
-    return Review(data, model, plan, recent, tuple(found), replayed, replays)
+        checks.station_effect(fitted, config, seed),
+        *checks.wear_by_asset(fitted),
+    )
+    next(stages)
+    # The fit may have moved failures that were entered late. The plan reads the log as it is.
+    timeline = build_timeline(data, now, planner.layout) if model.corrections else fitted.timeline
+    moment, recent = watch_recent(follow(model, data, timeline), len(timeline.ends))
+    masking = describe_masking(data, model.monitor.tracker, timeline)
+    next(stages, None)
+    return Review(data, model, planner.plan(moment), recent, found, replayed, replays, masking)
 
 
 def _held_out(data: FleetData, now: float, seed: int) -> Backtest | None:
-    first = data.sensors.first if data.sensors else data.first
-    span, horizon = max(now - first, 0), data.config.horizon
+    span, horizon = max(now - data.start, 0), data.config.horizon
     if (steps := min(int(span / horizon / 4), _MOST_HELD_OUT)) == 0:
         return None
     try:
         return backtest(data, data.config.clock.show(now - steps * horizon), refit=False, seed=seed)
-    except UntrustedFitError:
+    except (UntrustedFitError, InputError):  # The earlier history may be too thin to fit.
         return None

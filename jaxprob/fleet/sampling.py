@@ -26,6 +26,11 @@ class Posterior(NamedTuple):
         attrs = self.tree["posterior"].attrs
         return () if attrs["method"] == "svi" and attrs["converged"] else self.diagnosis.problems
 
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """What is wrong with a fit that may still be used."""
+        return () if self.problems else self.diagnosis.problems
+
 
 def sample(model: Callable[..., None], *args: Any, draws: int, **options: Any) -> Posterior:
     """`inference.fit`, with a longer and more careful second run if NUTS is in doubt."""

@@ -1,5 +1,6 @@
 """NumPyro models. Each can simulate as well as score."""
 
+from jaxprob.models.additive import AdditiveSurvival, CrossFitted, fit_additive_survival
 from jaxprob.models.designs import Design, design
 from jaxprob.models.hazards import Exposure, age_basis, flexible_hazard
 from jaxprob.models.lifetimes import Spells, SurvivalCurve, kaplan_meier, spells
@@ -11,9 +12,12 @@ from jaxprob.models.linear import (
 )
 from jaxprob.models.markov import HiddenMarkov, hidden_markov, hidden_markov_init
 from jaxprob.models.rates import gamma_rates, negative_binomial_rates, poisson_rates
+from jaxprob.models.stacking import stacked_hazard
 from jaxprob.models.survival import flexible_survival, merged_exposure, weibull_survival
 
 __all__ = [
+    "AdditiveSurvival",
+    "CrossFitted",
     "Design",
     "Exposure",
     "HiddenMarkov",
@@ -23,6 +27,7 @@ __all__ = [
     "SurvivalCurve",
     "age_basis",
     "design",
+    "fit_additive_survival",
     "fit_linear_regression",
     "flexible_hazard",
     "flexible_survival",
@@ -35,5 +40,6 @@ __all__ = [
     "negative_binomial_rates",
     "poisson_rates",
     "spells",
+    "stacked_hazard",
     "weibull_survival",
 ]

@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from jaxprob._arrays import Floats
 from jaxprob.fleet import Review
-from jaxprob.fleet.checks import Replays, gaps
+from jaxprob.fleet.evaluation.checks import Replays, gaps
 from jaxprob.plots._style import BLUE, GREEN, GREY, RED, legend_above, styled
 
 
@@ -16,13 +16,13 @@ def history(review: Review, asset: str, *, ax: Axes | None = None) -> Axes:
     ax, recent = styled(ax), review.recent
     if (row := review.data.assets["asset"].index_of(asset)) is None:
         raise ValueError(f"there is no asset {asset!r}")
-    times = _time_axis(ax, review, recent.ends)
-    ax.plot(times, recent.reading[:, row], ".", color=GREY, markersize=2.5, label="readings")
-    ax.plot(times, recent.damage[:, row], color=BLUE, label="estimated wear")
-    chain = review.model.health.chain
-    if (risky := np.asarray(chain.wear_risk) > 0.02).any():
-        level = float(chain.heights[risky.argmax()])
-        ax.axhline(level, color=RED, linewidth=0.8, linestyle=":", label="danger level")
+    times, modes = _time_axis(ax, review, recent.ends), review.model.monitor.modes
+    if modes:
+        # Of several ways to wear, the one that has gone furthest.
+        mode = int(np.argmax(recent.damage[-1, row] / [m.chain.heights[-1] for m in modes]))
+        reading, damage = recent.reading[:, row, mode], recent.damage[:, row, mode]
+        ax.plot(times, reading, ".", color=GREY, markersize=2.5, label="readings")
+        ax.plot(times, damage, color=BLUE, label="estimated wear")
     failed, renewed = recent.failed[:, row], recent.renewed[:, row]
     for name, colour, when in (("failure", RED, failed), ("service", GREEN, renewed & ~failed)):
         if when.any():
@@ -58,7 +58,7 @@ def failure_counts(review: Review, replays: Replays, *, ax: Axes | None = None) 
     low, high = np.quantile(drawn, [0.05, 0.95], axis=0)
     ax.fill_between(times, low, high, alpha=0.2, linewidth=0, label="model, 90% range")
     ax.plot(times, seen, "o-", color="black", markersize=3, linewidth=1, label="observed")
-    span = review.data.config.clock.say_length(width * review.data.config.period)
+    span = review.data.config.clock.say_length(width * review.data.config.horizon)
     ax.set(ylabel=f"Failures in each {span}", ylim=(0, 1.1 * max(high.max(), seen.max(), 1)))
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     return legend_above(ax)
@@ -74,7 +74,7 @@ def failure_gaps(review: Review, replays: Replays, *, ax: Axes | None = None) ->
         return np.array((between[:, None] > lengths).sum(0) / max(len(between), 1))
 
     low, high = np.quantile([*map(longer, replays.simulated)], [0.05, 0.95], axis=0)
-    x = lengths * config.period / config.clock.unit
+    x = lengths * config.horizon / config.clock.unit
     ax.fill_between(x, low, high, alpha=0.2, linewidth=0, label="model, 90% range")
     ax.plot(x, longer(replays.observed), color="black", linewidth=1, label="observed")
     unit = "Days" if config.calendar else "Time"

@@ -6,12 +6,12 @@ import polars as pl
 
 from jaxprob import calibration
 from jaxprob.fleet import Review
-from jaxprob.fleet.scoring import RISK_BINS
+from jaxprob.fleet.evaluation.scoring import RISK_BINS
 from jaxprob.plots import fleet as plots
 from jaxprob.plots.calibration import reliability_diagram
 from jaxprob.report.page import picture, render
 
-_MOST_HISTORIES, _MOST_WATCHED, _MOST_OTHERS = 24, 8, 500
+_MOST_HISTORIES, _MOST_WATCHED, _MOST_OTHERS, _MOST_ALERTS = 24, 8, 500, 30
 
 
 def fleet_page(review: Review) -> str:
@@ -20,7 +20,8 @@ def fleet_page(review: Review) -> str:
     listed, waiting = plan.filter(pl.col("action") != "wait"), plan.filter(action="wait")
     concern = pl.col("health").is_in(["worn", "failing"]) | (pl.col("expected_saving") > 0)
     watched = waiting.filter(concern, down=False).head(_MOST_WATCHED)
-    charted = listed.head(_MOST_HISTORIES if review.model.health.index else 0)
+    alerted = plan.drop_nulls("alert").sort("p_fail", descending=True)
+    charted = listed.head(_MOST_HISTORIES if review.model.monitor.modes else 0)
     pictures = {"cost": picture(partial(plots.cost_curve, review))}
     if review.replays is not None:
         for name, plot in (("counts", plots.failure_counts), ("gaps", plots.failure_gaps)):
@@ -37,7 +38,8 @@ def fleet_page(review: Review) -> str:
         config=config,
         plan=plan,
         services=listed.filter(action="service"),
-        listed=listed.to_dicts(),
+        listed=listed.head(_MOST_OTHERS).to_dicts(),
+        unlisted=max(listed.height - _MOST_OTHERS, 0),
         watched=watched.to_dicts(),
         down=plan.filter("down")["asset"].to_list(),
         others=waiting.head(_MOST_OTHERS).to_dicts(),
@@ -51,6 +53,10 @@ def fleet_page(review: Review) -> str:
         held_out_from=backtest
         and config.clock.say(config.clock.read(backtest.forecasts["as_of"][0])),
         checks=review.checks,
+        troubles=review.troubles,
+        alerted=alerted.head(_MOST_ALERTS).to_dicts(),
+        alerts=alerted.height,
+        verdict=backtest.verdict if backtest else "",
         repaired=review.model.repair is not None,
-        notes=review.data.notes,
+        notes=[*review.data.notes, *review.masking],
     )

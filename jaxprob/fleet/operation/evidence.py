@@ -58,7 +58,7 @@ def effects(data: FleetData, log: PathLike, *, margin: float = 0.0) -> Effects:
         raise InputError(f"{log}: no such log; `jaxprob fleet update` writes one")
     with open_log(log) as book:
         decided = book.history()
-    horizon, events = data.config.horizon, data.named(data.events).sort("time")
+    horizon, events = pl.col("horizon"), data.named(data.events).sort("time")
     rows = decided.filter(pl.col("time") + horizon <= data.moment(None), down=False)
     rows = rows.join(data.assets, "asset", maintain_order="left")
     if rows.is_empty():

@@ -15,6 +15,8 @@ def randomised(plan: pl.DataFrame, data: FleetData, time: float, seed: int) -> p
     crew, action = data.config.crew, pl.col("action")
     cost = plan.join(data.assets, "asset", maintain_order="left")["service_cost"]
     close = (pl.col("expected_saving").abs() < _CLOSE * cost) & ~pl.col("down")
+    # Chance has no say over an asset that needs a person's eye, or may have left the fleet.
+    close &= pl.col("alert").is_null()
     chosen, passed = close & (action == "service"), close & (action == "wait")
     if crew.max_services is not None:
         passed &= passed.cum_sum() <= crew.max_services - (action == "service").sum().cast(pl.Int64)
@@ -29,6 +31,7 @@ def randomised(plan: pl.DataFrame, data: FleetData, time: float, seed: int) -> p
     return plan.with_columns(
         action=pl.when(reverse).then(other).otherwise(action),
         reason=pl.when(reverse).then(note).otherwise("reason"),
+        component=pl.when(~reverse).then("component"),
         p_action=pl.when(reverse).then(chance).otherwise(1 - chance),
         p_service=pl.when(action == "service").then(1 - chance).otherwise(chance),
     )

@@ -1,15 +1,13 @@
 """Has the fleet drifted away from its model?"""
 
-import jax
 import numpy as np
 import polars as pl
 
 from jaxprob import calibration
-from jaxprob.fleet.checks import Check
-from jaxprob.fleet.config import Config
-from jaxprob.fleet.health import HealthState, fleet_summary
+from jaxprob.fleet.evaluation.checks import Check
+from jaxprob.fleet.evaluation.scoring import watched_risk
+from jaxprob.fleet.features.tracking import Tracks, fleet_summary
 from jaxprob.fleet.model import FleetModel
-from jaxprob.fleet.scoring import watched_risk
 
 FALSE_ALARM_RATE = 0.01
 HORIZONS_WATCHED = 52
@@ -34,16 +32,16 @@ def calibration_drift(outcomes: pl.DataFrame) -> Check:
     return Check(question, "look into this" if monitor.alarm else "passed", evidence)
 
 
-def sensor_drift(model: FleetModel, health: HealthState, config: Config) -> Check:
+def sensor_drift(model: FleetModel, tracks: Tracks) -> Check:
     """Whether any sensor's level or scatter across the fleet is far outside all that was fitted."""
     question = "Do the sensors read as they did?"
     if model.sensor_ranges.size == 0:
         return Check(question, "cannot tell", "The model has no sensors.")
     low, high = model.sensor_ranges
-    now = fleet_summary(*jax.device_get((health.stress, health.excess)))
+    now = fleet_summary(tracks)
     outside = np.maximum(low - now, now - high) > (high - low) / 2 + 0.1
-    names = [f"the level of {name}" for name in config.sensors.names]
-    names += [f"the scatter of {name}" for name in config.sensors.condition]
+    names = [f"the level of {name}" for name in model.monitor.tracker.names]
+    names += [f"the scatter of {name}" for name in model.monitor.tracker.conditions]
     if drifted := [name for name, flag in zip(names, outside, strict=True) if flag]:
         evidence = (
             f"Across the fleet, {' and '.join(drifted)} left the range that the model was fitted "

@@ -5,6 +5,7 @@ anything older has changed, it is not used, and the filters run from the beginni
 """
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,11 +18,10 @@ from jaxprob._record import Record
 from jaxprob.fleet.data import FleetData
 from jaxprob.fleet.data.parts import Parts, digest
 from jaxprob.fleet.data.readings import Readings
-from jaxprob.fleet.health import HealthState, stack
+from jaxprob.fleet.features import Timeline, build_timeline
+from jaxprob.fleet.following import Memory, Snapshot, follow
 from jaxprob.fleet.model import FleetModel
-from jaxprob.fleet.planning import Snapshot
-from jaxprob.fleet.review import Recent
-from jaxprob.fleet.timeline import build_timeline
+from jaxprob.fleet.review import Recent, watch_recent
 
 _HORIZONS_BEHIND = 4
 
@@ -41,7 +41,7 @@ class Checkpoint(Record):
     digest: int
     settled: dict[str, int]
     heard: Floats
-    health: HealthState
+    memory: Memory
     recent: Recent
 
     def holds(self, data: FleetData, parts: Parts, version: int, now: float) -> bool:
@@ -70,7 +70,8 @@ class Advance(NamedTuple):
 
     now: Snapshot
     recent: Recent
-    checkpoint: Checkpoint
+    checkpoint: Checkpoint | None
+    timeline: Timeline
 
 
 def advance(
@@ -83,16 +84,21 @@ def advance(
 ) -> Advance:
     """Filter up to `now`, from a checkpoint that `holds` or else from the beginning."""
     config = data.config
-    timeline = build_timeline(
-        data, now, model.health.row_rules, begin=start.time if start else None
-    )
+    layout = model.monitor.tracker.layout
+    timeline = build_timeline(data, now, layout, begin=start.time if start else None)
     kept = max(len(timeline.ends) - _HORIZONS_BEHIND * config.horizon_periods, 0)
-    saved = state = start.health if start else model.health.start(data.assets.height)
-    traces = []
-    for state, trace in model.health.follow(timeline, saved):
-        traces.append(trace)
-        saved = state if len(traces) == kept else saved
-    recent = Recent.of(timeline, stack(traces), start.recent if start else None)
+    saved = start.memory if start else None
+
+    def saving(moments: Iterator[Snapshot]) -> Iterator[Snapshot]:
+        nonlocal saved
+        for count, moment in enumerate(moments, 1):
+            saved = moment.memory if count == kept else saved
+            yield moment
+
+    moments = saving(follow(model, data, timeline, saved))
+    last, recent = watch_recent(moments, len(timeline.ends), start.recent if start else None)
+    if saved is None:  # The history is too short to leave any of it behind.
+        return Advance(last, recent, None, timeline)
     time = float(timeline.ends[0] + (kept - 1) * config.period)
     heard = data.sensors.before(time).census.select("asset", "first", "last").to_numpy().T
     total, settled = _digests(parts, time)
@@ -102,10 +108,10 @@ def advance(
         digest=total,
         settled=(start.settled if start else {}) | settled,
         heard=heard,
-        health=jax.device_get(saved),
+        memory=jax.device_get(saved),
         recent=recent.until(time),
     )
-    return Advance(Snapshot.of(timeline, -1, state), recent, checkpoint)
+    return Advance(last, recent, checkpoint, timeline)
 
 
 def _digests(parts: Parts, before: float) -> tuple[int, dict[str, int]]:
@@ -125,5 +131,7 @@ def _digests(parts: Parts, before: float) -> tuple[int, dict[str, int]]:
 
 
 def _context(data: FleetData, version: int, before: float) -> str:
-    facts = version, data.config, data.assets.write_csv(), digest(data.events, before)
+    assets = data.assets.with_columns(pl.when(pl.col("retired") < before).then("retired"))
+    register = assets.write_csv(), data.attributes.write_csv()
+    facts = version, data.config, register, digest(data.events, before)
     return hashlib.sha256(repr(facts).encode()).hexdigest()

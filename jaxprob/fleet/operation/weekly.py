@@ -6,11 +6,12 @@ from contextlib import suppress
 import polars as pl
 
 from jaxprob._files import PathLike
-from jaxprob.fleet import scoring
-from jaxprob.fleet.checks import Check
 from jaxprob.fleet.clock import Time
 from jaxprob.fleet.data import FleetData, load_parts
 from jaxprob.fleet.data.parts import Known, Parts
+from jaxprob.fleet.evaluation import scoring
+from jaxprob.fleet.evaluation.checks import Check, log_is_believed
+from jaxprob.fleet.features.masking import describe_masking
 from jaxprob.fleet.model import FleetModel, study
 from jaxprob.fleet.operation import monitor
 from jaxprob.fleet.operation.exploration import randomised
@@ -53,10 +54,12 @@ def update(
         book.save_checkpoint(reached.checkpoint)
         checks = (
             _version_check(book, version, model, data),
+            log_is_believed(model),
             monitor.calibration_drift(_watched_outcomes(book, data, now)),
-            monitor.sensor_drift(model, reached.now.health, data.config),
+            monitor.sensor_drift(model, reached.now.memory.fleet.tracks),
         )
-    return Review(data, model, plan, reached.recent, checks)
+    masking = describe_masking(data, model.monitor.tracker, reached.timeline)
+    return Review(data, model, plan, reached.recent, checks, masking=masking)
 
 
 def _read(
@@ -78,7 +81,8 @@ def _read(
 
 def _refit_is_due(book: Logbook, data: FleetData, now: float) -> bool:
     config, (_, model) = data.config, book.working_model()
-    if model is None or not model.suits(config):
+    # A model from release 0.1.0 lacks parts that only the whole history can supply.
+    if model is None or not model.suits(config) or not model.grades:
         return True
     since_fit: float = now - book.value("SELECT max(until) FROM models")
     return since_fit >= (config.model.refit_every or 4 * config.horizon)
@@ -100,12 +104,11 @@ def _moment(book: Logbook, data: FleetData, as_of: Time | None) -> float:
 def _refit(book: Logbook, data: FleetData, now: float, seed: int) -> None:
     (_, working), model = book.working_model(), study(data, now, seed).model
     problems = list(model.problems)
-    if working is None or not working.suits(data.config):
+    if working is None or not working.suits(data.config) or not working.grades:
         model.require_usable(data.config)
-    elif working.health.index and not model.health.index:
+    elif working.risk.warns and not model.risk.warns:
         problems.append("It found no warning in the sensors, where the working model does.")
-    held_out = scoring.with_outcomes(book.history(now - 104 * data.config.horizon), data, now)
-    book.add_model(model.replace(repair=scoring.fit_repair(held_out)), " ".join(problems) or None)
+    book.add_model(model, " ".join(problems) or None)
 
 
 def _watched_outcomes(book: Logbook, data: FleetData, now: float) -> pl.DataFrame:
@@ -125,4 +128,8 @@ def _version_check(book: Logbook, version: int, model: FleetModel, data: FleetDa
         return Check(
             question, "look into this", f"{evidence} The last refit was rejected. {problem}"
         )
-    return Check(question, "passed", evidence)
+    return Check(
+        question,
+        "look into this" if model.doubts else "passed",
+        " ".join([evidence, *model.doubts]),
+    )

@@ -1,5 +1,6 @@
 """What is normal for each unit, learned as its readings arrive and without looking ahead."""
 
+from functools import partial
 from typing import NamedTuple, Self
 
 import jax
@@ -48,16 +49,18 @@ class Baseline(Record):
         return cls(zeros + jnp.nan, zeros + _READING, zeros, jnp.zeros(sensors))
 
     def step(
-        self, readings: Array, renewed: Array, share: Array, harm: Array
+        self, readings: Array, renewed: Array, share: bool, harm: Array
     ) -> tuple[Self, Departure]:
         """Take one step's readings, then renew.
 
-        With `share`, the units' median change is removed. `harm` has, for each sensor, the sign of
-        the departures that may be wear, or 0 if either may be.
+        With `share`, which is static, the units' median change is removed. `harm` has, for each
+        sensor, the sign of the departures that may be wear, or 0 if either may be.
         """
         change = readings - self.level
-        enough = share & ((~jnp.isnan(change)).sum(0) >= _FEWEST_TO_SHARE)
-        shared = jnp.where(enough, jnp.nanmedian(change, axis=0), self.shared)
+        shared = self.shared
+        if share:
+            enough = (~jnp.isnan(change)).sum(0) >= _FEWEST_TO_SHARE
+            shared = jnp.where(enough, jnp.nanmedian(change, axis=0), shared)
         excess, known = change - shared, ~jnp.isnan(change)
         error = jnp.where(known, excess, 0)
         # A jump straight after a renewal is a new unit or a new sensor, and not wear.
@@ -76,8 +79,8 @@ class Baseline(Record):
         return following, Departure(excess / jnp.sqrt(1 + variance), level + shared)
 
 
-@jax.jit
-def track_baseline(readings: Array, renewed: Array, share: Array, harm: Array) -> Departure:
+@partial(jax.jit, static_argnames="share")
+def track_baseline(readings: Array, renewed: Array, share: bool, harm: Array) -> Departure:
     """Run `Baseline.step` from the start over `(time, units, sensors)` readings."""
     start = Baseline.start(*readings.shape[1:])
     return jax.lax.scan(

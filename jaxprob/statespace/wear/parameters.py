@@ -62,6 +62,11 @@ class Parameters(Record):
     credence: float
     has_episodes: bool = static()
 
+    @property
+    def num_states(self) -> int:
+        """How many states the chain has."""
+        return PACES * (1 + self.has_episodes) * len(self.heights)
+
     @jax.jit
     def chain(self) -> WearChain:
         """The hidden Markov model that these numbers describe."""

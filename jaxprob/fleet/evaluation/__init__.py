@@ -1,0 +1,1 @@
+"""Can the model be believed? Backtests, rivals, scores and checks."""

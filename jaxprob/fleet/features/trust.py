@@ -1,0 +1,188 @@
+"""Which readings can be trusted, for each asset and sensor."""
+
+from enum import IntEnum
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+import polars as pl
+from jax import Array
+
+from jaxprob._arrays import Floats
+from jaxprob._record import Record
+from jaxprob.fleet.data import Readings
+from jaxprob.fleet.features.cleaning import Flags
+from jaxprob.fleet.features.summaries import Summaries
+
+_SAMPLE_STRETCHES, _STRETCH_ROWS, _SAMPLE_CELLS = 40, 2500, 200_000
+# A sensor is stuck, or silent, once that has lasted this many times its 99% quantile.
+_STUCK_FACTOR, _FEWEST_STUCK, _FEWEST_SILENT = 3, 3, 2
+# In standard deviations of the noise: a move away from wear that no real change would explain,
+# the least sign of wear in another sensor, and how near a reading must come to count as restored.
+_SHIFT, _WORN, _RESTORED = 6.0, 2.5, 3.0
+
+
+class Fault(IntEnum):
+    """What is wrong with a sensor. The first that applies is the one named."""
+
+    NONE = 0
+    STUCK = 1
+    OUT_OF_RANGE = 2
+    SHIFTED = 3
+    SILENT = 4
+
+
+class TrustRules(Record):
+    """What each sensor does when it is sound.
+
+    Attributes:
+        stuck_after: `(sensors,)` how many equal readings in a row mean that it is stuck.
+        silent_after: `(sensors,)` how many periods without one, while the asset runs, are a fault.
+        spiky: `(sensors,)` whether the history shows wild periods to be isolated, and so noise.
+        smooth: `(conditions,)` False for counters and flags.
+        harm: `(conditions,)` the sign of the change that wear brings, or 0 if that is not known.
+    """
+
+    stuck_after: Floats
+    silent_after: Floats
+    spiky: Flags
+    smooth: Flags
+    harm: Floats
+
+
+class TrustState(Record):
+    """`(assets, sensors)` arrays. `shifted_for` and `offset` cover condition sensors alone.
+
+    Attributes:
+        held: The last value, if its period had only one.
+        run: How many readings in a row have had that value.
+        wild_for: How many periods in a row have been wild.
+        stale: The periods that the asset has run since this sensor was last read. NaN before then.
+        shifted_for: The periods since it jumped away from wear, or 0.
+        offset: What is taken off a sensor whose jump has lasted, as a new probe's does.
+        fault: A `Fault`.
+    """
+
+    held: Array
+    run: Array
+    wild_for: Array
+    stale: Array
+    shifted_for: Array
+    offset: Array
+    fault: Array
+
+    @classmethod
+    def start(cls, assets: int, sensors: int, conditions: int) -> Self:
+        """Before any reading."""
+        zeros, blank = jnp.zeros((assets, sensors)), jnp.full((assets, sensors), jnp.nan, float)
+        narrow = zeros[:, :conditions]
+        return cls(blank, zeros, zeros, blank, narrow, narrow, zeros.astype(jnp.int8))
+
+
+def screen(rules: TrustRules, state: TrustState, now: Summaries) -> tuple[TrustState, Array]:
+    """Blank the `(assets, sensors)` means of stuck sensors, lone spikes and wild contexts.
+
+    A condition sensor that stays wild is still used, held to its range: it may be right.
+    """
+    running = (now.running > 0)[:, None]
+    read, flat = ~jnp.isnan(now.means), ~jnp.isnan(now.held)
+    rows = jnp.where(running, now.running[:, None], now.rows[:, None])
+    run = jnp.where(now.held == state.held, state.run + rows, rows * flat)
+    run = jnp.where(read | flat, run, state.run)
+    held_long = run >= rules.stuck_after
+    # One sensor may rest at a fixed value while its asset is off, but not all of them.
+    frozen = held_long.all(1, keepdims=True) & (now.use != 0)[:, None]
+    was_stuck = state.fault == Fault.STUCK
+    stuck = held_long & (running | frozen | was_stuck)
+
+    wild_for = jnp.where(read, (state.wild_for + 1) * now.wild, state.wild_for)
+    spike = (wild_for == 1) & rules.spiky
+    out_of_range = (wild_for > 0) & ~spike
+    is_context = jnp.arange(read.shape[1]) >= len(rules.harm)
+    stale = jnp.where(read, 0, state.stale + running)
+    faults = [stuck, out_of_range, stale >= rules.silent_after]
+    fault = jnp.select(faults, [Fault.STUCK, Fault.OUT_OF_RANGE, Fault.SILENT], Fault.NONE)
+    following = state.replace(
+        held=jnp.where(read | flat, now.held, state.held),
+        run=run,
+        wild_for=wild_for,
+        stale=stale,
+        fault=fault.astype(jnp.int8),
+    )
+    return following, jnp.where(stuck | spike | (out_of_range & is_context), jnp.nan, now.means)
+
+
+class Reference(NamedTuple):
+    """What each asset's `(assets, conditions)` readings are compared with.
+
+    Attributes:
+        usual: Its own usual level, NaN while that is being learned.
+        last: Its last trusted reading.
+    """
+
+    usual: Array
+    last: Array
+
+
+def set_aside_shifts(
+    rules: TrustRules, state: TrustState, readings: Array, known: Reference, patience: float
+) -> tuple[TrustState, Array]:
+    """Blank a sensor that jumps away from wear, so that it cannot cancel the others' warning.
+
+    After `patience` periods the jump is taken for a new probe, and is subtracted from then on.
+    """
+    readings = readings - state.offset
+    toward_wear, step = (readings - known.usual) * rules.harm, (readings - known.last) * rules.harm
+    warns = toward_wear > _WORN
+    others_warn = warns.sum(1, keepdims=True) - warns > 0
+    begins = (toward_wear < -_SHIFT) | ((step < -_SHIFT) & others_warn)
+    lasts = (state.shifted_for > 0) & ~(step > -_RESTORED)
+    shifted_for = jnp.where(lasts, state.shifted_for + 1, begins & rules.smooth)
+    settled = (shifted_for > patience) & ~jnp.isnan(step)
+    fault = state.fault[:, : len(rules.harm)]
+    fault = jnp.where((shifted_for > 0) & (fault == Fault.NONE), jnp.int8(Fault.SHIFTED), fault)
+    following = state.replace(
+        shifted_for=jnp.where(settled, 0, shifted_for),
+        offset=state.offset + jnp.where(settled, readings - known.last, 0),
+        fault=state.fault.at[:, : len(rules.harm)].set(fault),
+    )
+    return following, jnp.where(shifted_for > 0, jnp.nan, readings)
+
+
+class Runs(NamedTuple):
+    """For each sensor: the share of readings that repeat the last, and `TrustRules.stuck_after`."""
+
+    repeats: Floats
+    stuck_after: Floats
+
+
+def measure_runs(readings: Readings, names: tuple[str, ...]) -> Runs:
+    """How long each sensor usually holds a value, in evenly spread stretches of the history."""
+    starts = np.linspace(0, max(len(readings) - _STRETCH_ROWS, 0), _SAMPLE_STRETCHES).astype(int)
+    positions = np.unique(starts[:, None] + np.arange(min(_STRETCH_ROWS, len(readings))))
+    sample, repeats, longest = readings.take(positions), [], []
+    for name in names:
+        runs = sample.drop_nulls(name).select(pl.struct("asset", name).rle()).to_series()
+        lengths = runs.struct.field("len").to_numpy().astype(float)
+        assets = sample.drop_nulls(name)["asset"].n_unique()
+        repeats.append(1 - (len(lengths) - assets) / max(lengths.sum() - assets, 1))
+        longest.append(np.quantile(lengths, 0.99) if len(lengths) else np.inf)
+    return Runs(np.array(repeats), np.maximum(_STUCK_FACTOR * np.array(longest), _FEWEST_STUCK))
+
+
+def find_spiky(wild: Flags) -> Flags:
+    """From `(periods, assets, sensors)` flags, the sensors whose wild periods are isolated."""
+    repeated = (wild[1:] & wild[:-1]).sum((0, 1))
+    return np.array((wild.sum((0, 1)) >= 3) & (repeated < 0.25 * wild.sum((0, 1))))
+
+
+def usual_silence(readings: Summaries) -> Floats:
+    """`TrustRules.silent_after`, from the gaps that each sensor has had in a sample of assets."""
+    every = -(-readings.running.size // _SAMPLE_CELLS)
+    clock = np.cumsum(readings.running[:, ::every] > 0, axis=0).T
+    limits = []
+    for means in readings.means[:, ::every].T:
+        missed = np.diff(clock[~np.isnan(means)]) - 1
+        usual = np.quantile(missed[missed >= 0], 0.99) if (missed >= 0).any() else 0
+        limits.append(_STUCK_FACTOR * usual + _FEWEST_SILENT)
+    return np.array(limits)

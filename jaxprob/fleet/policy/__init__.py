@@ -1,0 +1,1 @@
+"""The one service rule, and the alerts and reasons that go with it."""

@@ -1,0 +1,89 @@
+"""Why each asset is, or is not, on the list, in a planner's words."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from jaxprob._arrays import Floats
+from jaxprob.fleet.config import Config
+from jaxprob.fleet.features import Tracker
+from jaxprob.fleet.policy.wording import describe_move, join
+
+# A source is named if it adds this much to the log odds of failure.
+_WORTH_NAMING = 0.4
+
+
+def wear_signs(tracker: Tracker, weights: Floats, excess: Floats) -> str:
+    """The sensors that say most about one unit's wear, and how far they have moved."""
+    evidence = np.where(np.abs(excess) > 1, excess * weights, 0)
+    leading = [s for s in np.argsort(-evidence)[:2] if evidence[s] > 0.1 * evidence.max() > 0]
+    if not leading:
+        return ""
+    allowed = ["the season"] * tracker.period_rules.share + list(tracker.names[len(excess) :][:1])
+    usual = f"its usual level for {join(allowed)}" if allowed else "its usual level"
+    return f"{join([describe_move(tracker, s, excess[s]) for s in leading])} against {usual}"
+
+
+def learned_signs(drivers: Mapping[str, float], failures: float, skipped: str) -> str:
+    """The sources that raise one unit's risk the most, other than those named in `skipped`."""
+    leading = sorted(drivers, key=lambda source: -drivers[source])
+    named = [s for s in leading if drivers[s] > _WORTH_NAMING and s != "wear" and s not in skipped]
+    past = f"{failures:.0f} past failure{'s' * int(failures != 1)}"
+    return join([past if source == "past failures" else source for source in named[:3]])
+
+
+def explain(plan: pl.DataFrame, config: Config) -> pl.Series:
+    """A few short sentences for each row."""
+    return pl.Series([_reason(row, config) for row in plan.iter_rows(named=True)], dtype=pl.String)
+
+
+def _reason(row: dict[str, Any], config: Config) -> str:
+    if row["down"]:
+        return "Down: it has failed and sent no reading since. The risk shown is after repair."
+    raised = f"Its risk is raised by {row['drivers']}." if row["drivers"] else ""
+    return " ".join(filter(None, [_condition(row, config), raised, _advice(row, config)]))
+
+
+def _condition(row: dict[str, Any], config: Config) -> str:
+    clock, part = config.clock, f" in the {row['leading']}" if row["leading"] else ""
+    age = f"{clock.say_length(row['age'] * clock.unit)} since {row['renewed_by']}."
+    match row["health"]:
+        case "healthy" if row["signs"] and row["action"] != "wait":
+            return f"No clear wear, but {row['signs']}, which may be early wear{part}."
+        case "healthy":
+            return f"No clear wear; {age}"
+        case "unknown" if math.isinf(row["quiet"]):
+            return f"No readings; {age}"
+        case "unknown" if not row["vouched"]:
+            return f"Too few recent readings can be trusted; {age}"
+        case "unknown" if row["alert"]:
+            return f"Its readings are unusual; {age}"
+        case "unknown":
+            return f"Sensors have not been seen to warn of failure; {age}"
+    verdict = "Close to failure" if row["health"] == "failing" else "Wear has set in"
+    return f"{verdict}{part}: {row['signs']}." if row["signs"] else f"{verdict}{part}."
+
+
+def _advice(row: dict[str, Any], config: Config) -> str:
+    work = "Service" if config.after_failure == "renewed" else "Replacing it"
+    if row["gone"]:
+        return "No work is ordered for an asset that may have left the fleet."
+    if row["action"] == "inspect":
+        return "A look would settle whether it needs service."
+    if row["action"] == "service" and row["urgent"]:
+        return "It may well fail before the order is carried out."
+    if row["action"] == "service":
+        pays = row["expected_saving"] > 0
+        return f"{work} now costs less than waiting." if pays else "Risk is over your threshold."
+    if row["urgent"]:
+        return (
+            "It will probably fail within the lead time, so an ordinary order would come too late."
+        )
+    if row["wanted"]:
+        return "Worth servicing, but the crew's limit is taken up by larger savings."
+    if row["expected_saving"] > 0:
+        return "A service would pay, but its risk is under your threshold."
+    return "Waiting still costs less." if row["health"] in ("worn", "failing") else ""

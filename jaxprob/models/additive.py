@@ -1,0 +1,347 @@
+"""Survival from many features of any shape: an additive model that learns which of them matter."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy
+from jax import Array
+from numpy.typing import NDArray
+
+from jaxprob._arrays import ArrayLike, Floats, padded_size
+from jaxprob._precision import exact_products
+from jaxprob._record import Record
+from jaxprob.models._splines import Basis, Role
+
+type Flags = NDArray[np.bool_]
+
+# Follow-up is cut at these shares of the reach, and only the interval of each failure is used.
+_EDGES = np.array([0, 0.125, 0.25, 0.375, 0.5, 0.75, 1], np.float32)
+# The prior of the intercept, the log of the sharpness and the log of the hazard's ceiling.
+_SHAPE_MEANS = np.array([0.0, 0.0, -0.5])
+_SHAPE_VARIANCES = np.array([100.0, 1.0, 3.0])
+# The first guess at each role's prior variance, and how many well-measured effects that is worth.
+_ROLE_VARIANCES = np.array([0.5, 0.05, 0.1, 0.1])
+_ROLE_WEIGHT = 1.0
+# How many well-measured effects a feature needs to outweigh the variance common to its role.
+_POOLING = 1.0
+_STEPS_BEFORE_LEARNING, _MOST_STEPS, _MOST_HALVINGS = 2, 40, 10
+# In log density. It grows with the steps, since the prior's own updates never quite stop.
+_TOLERANCE = 0.1
+_SHAPE = len(_SHAPE_MEANS)
+
+
+class AdditiveSurvival(Record):
+    """A fitted additive survival model. See `fit_additive_survival`.
+
+    Attributes:
+        basis: Turns features into columns.
+        weights: `(columns,)` at the posterior's mode.
+        shape: The intercept, the log of the sharpness, and the log of the ceiling.
+        reach: The follow-up that it was fitted on.
+        converged: Whether the fit settled.
+    """
+
+    basis: Basis
+    weights: Floats
+    shape: Floats
+    reach: Floats
+    converged: bool
+
+    @jax.jit
+    @exact_products
+    def cumulative_hazard(self, features: Array, times: Array) -> Array:
+        """Minus the log of the survival function.
+
+        Args:
+            features: `(rows, features)`, as for the fit.
+            times: `(times,)` positive times ahead.
+
+        Returns:
+            `(rows, times)`.
+        """
+        score = self.basis.columns(features) @ self.weights
+        return _hazard(score[:, None], jnp.asarray(self.shape), times / self.reach)
+
+    @jax.jit
+    @exact_products
+    def effects(self, features: Array) -> Array:
+        """What each feature adds to the log odds of failure, against the average row.
+
+        Args:
+            features: `(rows, features)`, as for the fit.
+
+        Returns:
+            `(rows, features)`.
+        """
+        owners = self.basis.feature[:, None] == jnp.arange(features.shape[1])
+        return (self.basis.columns(features) * self.weights) @ owners
+
+
+class CrossFitted(NamedTuple):
+    """The result of `fit_additive_survival`.
+
+    Attributes:
+        model: Fitted on every row.
+        folds: For each fold, the model fitted without it.
+    """
+
+    model: AdditiveSurvival
+    folds: tuple[AdditiveSurvival, ...]
+
+
+def _hazard(score: Array, shape: Array, times: Array) -> Array:
+    """The cumulative hazard of a log-logistic life, held below a ceiling on its rate."""
+    intercept, log_sharpness, log_ceiling = shape
+    log_odds = intercept + score + jnp.exp(log_sharpness) * jnp.log(times)
+    free, ceiling = jax.nn.softplus(log_odds.clip(min=-25)), jnp.exp(log_ceiling) * times
+    return free * ceiling / (free + ceiling)
+
+
+class _Rows(NamedTuple):
+    """`(rows, intervals)` weighted outcomes: the share of each survived, and the one failed in."""
+
+    columns: Array
+    survived: Array
+    failed: Array
+
+
+def _increments(score: Array, shape: Array) -> Array:
+    hazard = _hazard(score[..., None], shape, _EDGES[1:])
+    return jnp.maximum(jnp.diff(hazard, prepend=0), 1e-12)
+
+
+@jax.jit
+@exact_products
+def _log_likelihood(parameters: Array, rows: _Rows) -> Array:
+    hazard = _increments(rows.columns @ parameters[:-_SHAPE], parameters[-_SHAPE:])
+    return (rows.failed * jnp.log(-jnp.expm1(-hazard)) - rows.survived * hazard).sum()
+
+
+@jax.jit
+@exact_products
+def _scoring(parameters: Array, rows: _Rows) -> tuple[Array, Array]:
+    """The log likelihood's gradient and its Fisher information."""
+    score, shape = rows.columns @ parameters[:-_SHAPE], parameters[-_SHAPE:]
+    hazard = _increments(score, shape)
+    slopes = jax.jacfwd(_increments, 1)(score, shape) / hazard[..., None]
+    odds_against = hazard / jnp.expm1(hazard.clip(max=30))
+    by_shape = jnp.einsum("ri,ris->rs", rows.failed * odds_against - rows.survived * hazard, slopes)
+    precision = (rows.survived + rows.failed) * hazard * odds_against
+    information = jnp.einsum("ri,ris,rit->rst", precision, slopes, slopes)
+    # The score enters just as the intercept does, so they share their derivatives.
+    scaled = rows.columns * jnp.sqrt(information[:, 0, :1])
+    mixed = rows.columns.T @ information[:, 0]
+    fisher = jnp.block([[scaled.T @ scaled, mixed], [mixed.T, information.sum(0)]])
+    return jnp.concatenate([by_shape[:, 0] @ rows.columns, by_shape.sum(0)]), fisher
+
+
+class _Quadratic(NamedTuple):
+    """The log likelihood near `at`."""
+
+    at: Floats
+    gradient: Floats
+    fisher: Floats
+
+
+class _Prior(NamedTuple):
+    """Normal, with a variance for each group of columns that share a feature and a role."""
+
+    group: NDArray[np.intp]
+    role: NDArray[np.intp]
+    variances: Floats
+
+    @classmethod
+    def of(cls, basis: Basis) -> "_Prior":
+        groups, group = np.unique(basis.feature * len(Role) + basis.role, return_inverse=True)
+        return cls(group, groups % len(Role), _ROLE_VARIANCES[groups % len(Role)])
+
+    @property
+    def precision(self) -> Floats:
+        return 1 / np.append(self.variances[self.group], _SHAPE_VARIANCES)
+
+    @property
+    def mean(self) -> Floats:
+        return np.append(np.zeros(len(self.group)), _SHAPE_MEANS)
+
+    def log_density(self, parameters: Floats) -> float:
+        return float(-0.5 * self.precision @ (parameters - self.mean) ** 2)
+
+    def posterior(self, near: _Quadratic) -> tuple[Floats, Floats]:
+        """The mode, and a square root of the covariance."""
+        rounding = 1e-5 * near.fisher.diagonal()  # The information was summed in float32.
+        factor = scipy.linalg.cholesky(near.fisher + np.diag(self.precision + rounding))
+        root = scipy.linalg.lapack.dtrtri(factor)[0]
+        pull = near.gradient - self.precision * (near.at - self.mean)
+        return near.at + root @ (pull @ root), root
+
+    def learned(self, near: _Quadratic, rounds: int) -> "_Prior":
+        """MacKay's evidence updates, with each variance shrunk to the one common to its role."""
+        prior = self
+        for _ in range(rounds):
+            mode, root = prior.posterior(near)
+            measured = (1 - (root**2).sum(1) * prior.precision)[:-_SHAPE].clip(min=0)
+            squares, counts = (np.bincount(self.group, x) for x in (mode[:-_SHAPE] ** 2, measured))
+            by_role = [np.bincount(self.role, x, len(Role)) for x in (squares, counts)]
+            common = (by_role[0] + _ROLE_WEIGHT * _ROLE_VARIANCES) / (by_role[1] + _ROLE_WEIGHT)
+            variances = (squares + _POOLING * common[self.role]) / (counts + _POOLING)
+            prior = prior._replace(variances=variances)
+        return prior
+
+
+def fit_additive_survival(
+    features: ArrayLike,
+    time: ArrayLike,
+    failed: ArrayLike,
+    *,
+    reach: float | None = None,
+    weights: ArrayLike | None = None,
+    categories: Sequence[int] = (),
+    folds: ArrayLike | None = None,
+) -> CrossFitted:
+    """Fit a censored time to failure whose log odds add up a smooth effect of each feature.
+
+    The odds of having failed by time t are `exp(a + f1(x1) + f2(x2) + ...) * t**k`, as in Bennett's
+    proportional-odds model (1983), but the hazard saturates at a learned ceiling. Each effect is a
+    line plus ramps in the feature's rank. Their prior variances are learned by MacKay's evidence
+    updates (1992), so that a feature which says nothing does nothing.
+
+    Args:
+        features: `(rows, features)` in any units. NaN is a missing value, with its own effect.
+        time: `(rows,)` positive times to failure or censoring.
+        failed: `(rows,)` which of those each was.
+        reach: Follow-up is cut here. By default, at the longest.
+        weights: `(rows,)` how many rows each stands for. By default, one.
+        categories: The features that are codes of groups, which get pooled effects.
+        folds: `(rows,)` numbers from 0. For each, the model is also fitted without its rows, by
+            one Newton step from the full fit.
+
+    Returns:
+        The model at its posterior mode, and one for each fold.
+
+    Examples:
+        >>> rng = np.random.default_rng(0)
+        >>> x = rng.normal(size=(400, 2))
+        >>> time = rng.exponential(np.exp(-(x[:, 0] ** 2)))  # Either extreme is dangerous.
+        >>> model = fit_additive_survival(x, time, np.ones(400, bool), reach=1).model
+        >>> hazard = model.cumulative_hazard(np.array([[-2, 0], [0, 0], [2, 0]]), np.array([0.2]))
+        >>> int(hazard.argmin())
+        1
+    """
+    x, time, failed, weights, fold = _checked(features, time, failed, weights, folds)
+    reach = float(time.max()) if reach is None else reach
+    failed = failed & (time <= reach)
+    # The knots come from a pool that is half failures, which are what must be told apart.
+    share = np.where(failed, weights[failed].sum(), weights[~failed].sum())
+    basis = Basis.of(x, weights / np.maximum(share, 1e-30), categories)
+    basis, parts = _by_fold(
+        basis, x, interval_outcomes(time / reach, failed, _EDGES), weights, fold
+    )
+
+    start = _Prior.of(basis).mean
+    rate = (weights @ failed + 0.5) / (weights @ np.minimum(time / reach, 1) + 1)
+    start[-_SHAPE:] = np.log(rate), 0, max(_SHAPE_MEANS[-1], np.log(rate) + 1)
+    mode, prior, pieces, converged = _find_mode(start, _Prior.of(basis), parts)
+
+    def model(parameters: Floats) -> AdditiveSurvival:
+        fitted = parameters[:-_SHAPE], parameters[-_SHAPE:], np.array(reach)
+        return AdditiveSurvival(basis, *(x.astype(np.float32) for x in fitted), converged)
+
+    def without(left_out: int) -> AdditiveSurvival:
+        rest = _total([piece for k, piece in enumerate(pieces) if k != left_out], pieces[0])
+        return model(prior.learned(rest, rounds=2).posterior(rest)[0])
+
+    return CrossFitted(model(mode), () if folds is None else tuple(map(without, range(len(parts)))))
+
+
+def interval_outcomes(time: Floats, failed: Flags, edges: Floats) -> tuple[Floats, Floats]:
+    """`(rows, intervals)`: the share of each interval survived, and whether it held the failure."""
+    share = ((time[:, None] - edges[:-1]) / np.diff(edges)).clip(0, 1)
+    ended = failed[:, None] & (time[:, None] > edges[:-1]) & (time[:, None] <= edges[1:])
+    return np.where(ended, 0, share), ended.astype(float)
+
+
+def _checked(
+    features: ArrayLike,
+    time: ArrayLike,
+    failed: ArrayLike,
+    weights: ArrayLike | None,
+    folds: ArrayLike | None,
+) -> tuple[Floats, Floats, Flags, Floats, NDArray[np.intp]]:
+    x = np.ma.filled(np.ma.asarray(features, np.float32), np.nan)
+    if x.ndim != 2 or not x.size or np.isinf(x).any():
+        raise ValueError(f"features must be (rows, features), with no infinity; got {x.shape}")
+    given = {"time": time, "failed": failed, "weights": weights, "folds": folds}
+    defaults = {"weights": np.ones(len(x)), "folds": np.zeros(len(x))}
+    columns = []
+    for name, values in given.items():
+        column = np.ma.filled(
+            np.ma.asarray(defaults[name] if values is None else values, float), np.nan
+        )
+        if column.shape != (len(x),) or not (np.isfinite(column) & (column >= 0)).all():
+            raise ValueError(f"{name} must be {len(x)} finite values, none of them negative")
+        columns.append(column)
+    times, flags, row_weights, fold = columns
+    if not (times > 0).all() or not np.isin(flags, (0, 1)).all():
+        raise ValueError("time must be positive, and failed 0 or 1")
+    return x, times, flags == 1, row_weights, fold.astype(np.intp)
+
+
+def _by_fold(
+    basis: Basis,
+    x: Floats,
+    outcomes: tuple[Floats, Floats],
+    weights: Floats,
+    fold: NDArray[np.intp],
+) -> tuple[Basis, list[_Rows]]:
+    """Centre the basis, and give each fold's rows, padded to one size."""
+    size = padded_size(int(np.bincount(fold).max()), 256)
+
+    def split(values: Floats) -> list[Floats]:
+        own = (values[fold == k].astype(np.float32) for k in range(fold.max() + 1))
+        return [np.pad(rows, [(0, size - len(rows)), (0, 0)]) for rows in own]
+
+    columns = [np.asarray(_columns(basis, rows)) for rows in split(x)]
+    shares = split(weights[:, None] / weights.sum())
+    centre = np.sum([share[:, 0] @ own for share, own in zip(shares, columns, strict=True)], 0)
+    survived, ended = (split(weights[:, None] * outcome) for outcome in outcomes)
+    parts = [_Rows(c - centre, s, e) for c, s, e in zip(columns, survived, ended, strict=True)]
+    return basis.replace(centre=centre), jax.device_put(parts)
+
+
+def _find_mode(
+    parameters: Floats, prior: _Prior, parts: list[_Rows]
+) -> tuple[Floats, _Prior, list[_Quadratic], bool]:
+    """Alternate Fisher scoring with updates of the prior. Also give each fold's log likelihood."""
+
+    def objective(at: Floats) -> float:
+        fits = [_log_likelihood(at.astype(np.float32), part) for part in parts]
+        return float(np.sum(fits, dtype=float)) + prior.log_density(at)
+
+    for step in range(_MOST_STEPS):
+        scored = jax.device_get([_scoring(parameters.astype(np.float32), part) for part in parts])
+        pieces = [_Quadratic(parameters, *derivatives) for derivatives in scored]
+        near = _total(pieces, pieces[0])
+        prior = prior.learned(near, rounds=int(step >= _STEPS_BEFORE_LEARNING))
+        before, move = objective(parameters), prior.posterior(near)[0] - parameters
+        for _ in range(_MOST_HALVINGS):
+            if (gain := objective(parameters + move) - before) >= 0:
+                parameters = parameters + move
+                break
+            move /= 2
+        if step > 2 * _STEPS_BEFORE_LEARNING and not gain > _TOLERANCE * max(1, step / 5):
+            return parameters, prior, pieces, True
+    return parameters, prior, pieces, False
+
+
+def _total(pieces: list[_Quadratic], like: _Quadratic) -> _Quadratic:
+    gradient = sum((piece.gradient for piece in pieces), np.zeros(like.gradient.shape))
+    fisher = sum((piece.fisher for piece in pieces), np.zeros(like.fisher.shape))
+    return _Quadratic(like.at, gradient, fisher)
+
+
+@jax.jit
+def _columns(basis: Basis, features: Array) -> Array:
+    return basis.columns(features)
