@@ -1,5 +1,7 @@
 """The whole job in one call: fit, check, backtest and plan."""
 
+from dataclasses import replace
+
 from jaxprob._progress import progress
 from jaxprob.fleet.data import FleetData
 from jaxprob.fleet.evaluation import checks
@@ -60,6 +62,10 @@ def _held_out(data: FleetData, now: float, seed: int) -> Backtest | None:
     span, horizon = max(now - data.start, 0), data.config.horizon
     if (steps := min(int(span / horizon / 4), _MOST_HELD_OUT)) == 0:
         return None
+    if (method := data.config.model).health_inference == "auto":
+        # The chain's uncertainty hardly moves a forecast of one horizon, and is slow to find.
+        quick = method.model_copy(update={"health_inference": "em"})
+        data = replace(data, config=data.config.model_copy(update={"model": quick}))
     try:
         return backtest(data, data.config.clock.show(now - steps * horizon), refit=False, seed=seed)
     except (UntrustedFitError, InputError):  # The earlier history may be too thin to fit.

@@ -177,18 +177,13 @@ class _Prior(NamedTuple):
         pull = near.gradient - self.precision * (near.at - self.mean)
         return near.at + root @ (pull @ root), root
 
-    def learned(self, near: _Quadratic, rounds: int) -> "_Prior":
-        """MacKay's evidence updates, with each variance shrunk to the one common to its role."""
-        prior = self
-        for _ in range(rounds):
-            mode, root = prior.posterior(near)
-            measured = (1 - (root**2).sum(1) * prior.precision)[:-_SHAPE].clip(min=0)
-            squares, counts = (np.bincount(self.group, x) for x in (mode[:-_SHAPE] ** 2, measured))
-            by_role = [np.bincount(self.role, x, len(Role)) for x in (squares, counts)]
-            common = (by_role[0] + _ROLE_WEIGHT * _ROLE_VARIANCES) / (by_role[1] + _ROLE_WEIGHT)
-            variances = (squares + _POOLING * common[self.role]) / (counts + _POOLING)
-            prior = prior._replace(variances=variances)
-        return prior
+    def learned(self, mode: Floats, root: Floats) -> "_Prior":
+        """MacKay's evidence update, with each variance shrunk to the one common to its role."""
+        measured = (1 - (root**2).sum(1) * self.precision)[:-_SHAPE].clip(min=0)
+        squares, counts = (np.bincount(self.group, x) for x in (mode[:-_SHAPE] ** 2, measured))
+        by_role = [np.bincount(self.role, x, len(Role)) for x in (squares, counts)]
+        common = (by_role[0] + _ROLE_WEIGHT * _ROLE_VARIANCES) / (by_role[1] + _ROLE_WEIGHT)
+        return self._replace(variances=(squares + _POOLING * common[self.role]) / (counts + _POOLING))
 
 
 def fit_additive_survival(
@@ -251,7 +246,10 @@ def fit_additive_survival(
 
     def without(left_out: int) -> AdditiveSurvival:
         rest = _total([piece for k, piece in enumerate(pieces) if k != left_out], pieces[0])
-        return model(prior.learned(rest, rounds=2).posterior(rest)[0])
+        own = prior
+        for _ in range(2):  # Which features matter must not be learned from the fold either.
+            own = own.learned(*own.posterior(rest))
+        return model(own.posterior(rest)[0])
 
     return CrossFitted(model(mode), () if folds is None else tuple(map(without, range(len(parts)))))
 
@@ -324,7 +322,8 @@ def _find_mode(
         scored = jax.device_get([_scoring(parameters.astype(np.float32), part) for part in parts])
         pieces = [_Quadratic(parameters, *derivatives) for derivatives in scored]
         near = _total(pieces, pieces[0])
-        prior = prior.learned(near, rounds=int(step >= _STEPS_BEFORE_LEARNING))
+        if step >= _STEPS_BEFORE_LEARNING:
+            prior = prior.learned(parameters, prior.posterior(near)[1])
         before, move = objective(parameters), prior.posterior(near)[0] - parameters
         for _ in range(_MOST_HALVINGS):
             if (gain := objective(parameters + move) - before) >= 0:

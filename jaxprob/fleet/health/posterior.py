@@ -39,7 +39,7 @@ _PRIORS = {
 }
 _SCALES = np.concatenate([np.full(*prior) for prior in _PRIORS.values()]).astype(np.float32)
 _GROUPS = 48
-_SVI_STEPS, _LEARNING_RATE = 240, 0.08
+_SVI_STEPS, _LEARNING_RATE = 160, 0.1
 # SVI has settled if its mean moves less than this many standard deviations in its last quarter.
 _SETTLED = 0.5
 _NUTS_CHAINS, _NUTS_WARMUP = 2, 60
@@ -127,6 +127,19 @@ def _log_likelihood(offsets: Array, start: wear.Parameters, group: Histories) ->
     return found
 
 
+@jax.jit
+def _filtered(chain: wear.WearChain, group: Histories) -> Array:
+    """The same, with no gradient, in memory that does not grow with the steps."""
+
+    def step(belief: Array, now: Histories) -> tuple[Array, Array]:
+        evidence = chain.log_likelihood(now.index, now.failed) * now.watched
+        return chain.markov.advance(belief, now.resets, evidence)
+
+    start = jnp.tile(chain.initial[:, None], group.index.shape[1])
+    belief, log_scales = jax.lax.scan(step, start, group)
+    return log_scales.sum(0) + jnp.log(belief.sum(0))
+
+
 _slope = jax.jit(jax.grad(lambda *arguments: _log_likelihood(*arguments).sum()))
 
 
@@ -176,11 +189,12 @@ class ChainPosterior(NamedTuple):
         """The draws with each asset's log likelihood, for PSIS-LOO by asset."""
         import arviz
 
-        groups = jax.device_put([self.histories.group(g) for g in range(len(self.histories.index))])
-        real = self.histories.watched.any(1).ravel()
+        # Side by side in one group, the assets make far better use of each step of the filter.
+        everyone = Histories(*(np.concatenate(x, axis=1) for x in self.histories))
+        real, on_device = everyone.watched.any(0), jax.device_put(everyone)
 
         def by_asset(offsets: Floats) -> Floats:
-            return np.concatenate([_log_likelihood(offsets, self.start, g) for g in groups])[real]
+            return np.asarray(_filtered(chain_at(self.start, offsets), on_device))[real]
 
         terms = np.array(in_threads(by_asset, self.offsets.reshape(-1, len(_SCALES))), float)
         drawn = {"history": terms.reshape(*self.offsets.shape[:2], -1)}

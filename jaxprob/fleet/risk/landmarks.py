@@ -17,7 +17,7 @@ from jaxprob.fleet.risk.inputs import BAND_ENDS, Inputs, gather_inputs
 _MOST_ROWS = 60_000
 _MOST_GRID_ROWS = 300_000
 _MOST_IN_A_HORIZON = 10
-_TAILS = (0.002, 0.01, 0.03, 0.97, 0.99, 0.998)
+_TAILS, _ROWS_FOR_TAILS = np.array([0.002, 0.01, 0.03]), 10_000
 
 
 class Landmarks(NamedTuple):
@@ -84,20 +84,24 @@ def collect_landmarks(
     return joined
 
 
-def thin(
-    features: Floats, weight: Floats, failed: Flags, size: int
-) -> tuple[NDArray[np.intp], Floats]:
+@empty_slices_allowed()
+def unusualness(features: Floats) -> Floats:
+    """`(rows,)` how many of its features lie in their tails, and how far out."""
+    sample = features[:: len(features) // _ROWS_FOR_TAILS + 1]
+    lows, highs = (np.nanquantile(sample, shares, axis=0) for shares in (_TAILS, 1 - _TAILS))
+    outside = ((features < low) | (features > high) for low, high in zip(lows, highs, strict=True))
+    return np.array(sum(flags.sum(1) for flags in outside))
+
+
+def thin(weight: Floats, unusual: Floats, failed: Flags, size: int) -> tuple[NDArray[np.intp], Floats]:
     """About `size` rows, and weights under which they stand for all.
 
     Failures and unusual rows say the most, so each kind gets a third of the places.
     """
     chances = (weight > 0).astype(float)
     if chances.sum() > size:
-        with empty_slices_allowed():
-            limits = np.nanquantile(features[:: len(features) // size], _TAILS, axis=0)
-        tails = zip(limits[: len(_TAILS) // 2], limits[::-1], strict=False)
-        unusual = sum(((features < low) | (features > high)).sum(1) for low, high in tails)
-        chances = sum(x / max(x.sum(), 1e-30) for x in (weight, weight * unusual, weight * failed))
+        kinds = weight, weight * unusual, weight * failed
+        chances = np.sum([kind / max(kind.sum(), 1e-30) for kind in kinds], axis=0)
         for _ in range(5):  # Places that certain rows cannot use go to the others.
             chances = np.minimum(chances * size / chances.sum(), 1)
     kept = np.flatnonzero(np.random.default_rng(0).random(len(chances)) < chances)

@@ -6,13 +6,15 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from jaxprob._arrays import Floats
+from jaxprob._threads import in_threads
 from jaxprob.fleet.features.cleaning import Flags
 from jaxprob.fleet.health.model import LEADS
 from jaxprob.fleet.risk.hazard import NO_SHARPENING, in_blocks, sharpened
 from jaxprob.fleet.risk.inputs import BAND_ENDS, Column
-from jaxprob.fleet.risk.landmarks import Landmarks, thin
+from jaxprob.fleet.risk.landmarks import Landmarks, thin, unusualness
 from jaxprob.models import AdditiveSurvival, fit_additive_survival
 
 # In horizons. A short reach suits failures that come with little notice, and a long one learns
@@ -48,14 +50,14 @@ def learn(landmarks: Landmarks, names: list[Column], component: int, horizon: in
     weight, fold = landmarks.weight * (time > 0), _folds(landmarks, component)
     failures = weight @ landmarks.within(component, horizon)[1]
     times = horizon * LEADS[BAND_ENDS]
-    learners, forecasts = [], []
-    for reach in horizon * np.array(_REACHES):
-        if failures < _FEWEST_FAILURES or (
-            learners and weight @ (time > reach / 2) < weight.sum() / 20
-        ):
-            break
+    reaches = [horizon * r for r in _REACHES if weight @ (time > horizon * r / 2) > weight.sum() / 20]
+    if failures < _FEWEST_FAILURES or not reaches:
+        return Learned((), columns, NO_SHARPENING, np.zeros((len(time), len(times), 0), np.float32))
+    unusual = unusualness(features)
+
+    def fit(reach: float) -> tuple[AdditiveSurvival, Floats]:
         failed = landmarks.within(component, reach)[1]
-        rows, weights = thin(features, weight, failed, _ROWS)
+        rows, weights = thin(weight, unusual, failed, _ROWS)
         # Many landmarks see the same failure, which must count only once.
         weights *= failures / (weight @ failed)
         outcomes = features[rows], time[rows], failed[rows]
@@ -66,13 +68,14 @@ def learn(landmarks: Landmarks, names: list[Column], component: int, horizon: in
         for number, learner in enumerate(fitted.folds):
             forecast = partial(learner.cumulative_hazard, times=times)
             held_out[fold == number] = in_blocks(forecast, features[fold == number])
-        learners.append(fitted.model)
-        forecasts.append(held_out)
-    if not forecasts:
-        return Learned((), columns, NO_SHARPENING, np.zeros((len(time), len(times), 0), np.float32))
+        return fitted.model, held_out
+
+    # The matrices are small, and BLAS's own threads would only spin against these.
+    with threadpool_limits(1):
+        learners, forecasts = zip(*in_threads(fit, reaches), strict=True)
     stacked = np.stack(forecasts, -1)
     sharpening = _sharpening(stacked[:, 0].mean(1), weight, *landmarks.within(component, horizon))
-    return Learned(tuple(learners), columns, sharpening, sharpened(stacked, 0, sharpening))
+    return Learned(learners, columns, sharpening, sharpened(stacked, 0, sharpening))
 
 
 def _sharpening(hazard: Floats, weight: Floats, survived: Floats, failed: Flags) -> Floats:
