@@ -26,11 +26,15 @@ _SHAPE_VARIANCES = np.array([100.0, 1.0, 3.0])
 _ROLE_VARIANCES = np.array([0.5, 0.05, 0.1, 0.1])
 _ROLE_WEIGHT = 1.0
 # How many well-measured effects a feature needs to outweigh the variance common to its role.
-_POOLING = 1.0
+_POOLING = 2.0
 _STEPS_BEFORE_LEARNING, _MOST_STEPS, _MOST_HALVINGS = 2, 40, 10
 # In log density. It grows with the steps, since the prior's own updates never quite stop.
 _TOLERANCE = 0.1
 _SHAPE = len(_SHAPE_MEANS)
+# With few failures the posterior is skewed toward low risk, so its normal approximation overstates
+# the upper tail. Predictions average over this share of its width, by Gauss-Hermite quadrature.
+_TEMPERING, _DRAWS = 0.7, 32
+_NODES, _NODE_WEIGHTS = np.sqrt(3) * np.array([-1, 0, 1]), np.array([1, 4, 1]) / 6
 
 
 class AdditiveSurvival(Record):
@@ -40,6 +44,7 @@ class AdditiveSurvival(Record):
         basis: Turns features into columns.
         weights: `(columns,)` at the posterior's mode.
         shape: The intercept, the log of the sharpness, and the log of the ceiling.
+        deviations: `(columns, draws)` posterior draws of the weights, less their mode.
         reach: The follow-up that it was fitted on.
         converged: Whether the fit settled.
     """
@@ -47,13 +52,14 @@ class AdditiveSurvival(Record):
     basis: Basis
     weights: Floats
     shape: Floats
+    deviations: Floats
     reach: Floats
     converged: bool
 
     @jax.jit
     @exact_products
     def cumulative_hazard(self, features: Array, times: Array) -> Array:
-        """Minus the log of the survival function.
+        """Minus the log of the survival function, averaged over the posterior of the weights.
 
         Args:
             features: `(rows, features)`, as for the fit.
@@ -62,8 +68,12 @@ class AdditiveSurvival(Record):
         Returns:
             `(rows, times)`.
         """
-        score = self.basis.columns(features) @ self.weights
-        return _hazard(score[:, None], jnp.asarray(self.shape), times / self.reach)
+        columns = self.basis.columns(features)
+        spread = jnp.sqrt(((columns @ self.deviations) ** 2).mean(1))
+        scores = (columns @ self.weights)[:, None] + spread[:, None] * _NODES
+        hazards = _hazard(scores[..., None], jnp.asarray(self.shape), times / self.reach)
+        failed = (-jnp.expm1(-hazards) * _NODE_WEIGHTS[:, None]).sum(1)
+        return -jnp.log1p(-jnp.minimum(failed, 1 - 1e-7))
 
     @jax.jit
     @exact_products
@@ -214,7 +224,7 @@ def fit_additive_survival(
             one Newton step from the full fit.
 
     Returns:
-        The model at its posterior mode, and one for each fold.
+        The model, and one for each fold.
 
     Examples:
         >>> rng = np.random.default_rng(0)
@@ -240,8 +250,12 @@ def fit_additive_survival(
     start[-_SHAPE:] = np.log(rate), 0, max(_SHAPE_MEANS[-1], np.log(rate) + 1)
     mode, prior, pieces, converged = _find_mode(start, _Prior.of(basis), parts)
 
-    def model(parameters: Floats) -> AdditiveSurvival:
-        fitted = parameters[:-_SHAPE], parameters[-_SHAPE:], np.array(reach)
+    noise = _TEMPERING * np.random.default_rng(0).standard_normal((len(mode), _DRAWS))
+
+    def model(parameters: Floats, root: Floats) -> AdditiveSurvival:
+        # The root is upper triangular, so its corner is the weights' given the shape.
+        deviations = root[:-_SHAPE, :-_SHAPE] @ noise[:-_SHAPE]
+        fitted = parameters[:-_SHAPE], parameters[-_SHAPE:], deviations, np.array(reach)
         return AdditiveSurvival(basis, *(x.astype(np.float32) for x in fitted), converged)
 
     def without(left_out: int) -> AdditiveSurvival:
@@ -249,9 +263,10 @@ def fit_additive_survival(
         own = prior
         for _ in range(2):  # Which features matter must not be learned from the fold either.
             own = own.learned(*own.posterior(rest))
-        return model(own.posterior(rest)[0])
+        return model(*own.posterior(rest))
 
-    return CrossFitted(model(mode), () if folds is None else tuple(map(without, range(len(parts)))))
+    whole = model(mode, prior.posterior(_total(pieces, pieces[0]))[1])
+    return CrossFitted(whole, () if folds is None else tuple(map(without, range(len(parts)))))
 
 
 def interval_outcomes(time: Floats, failed: Flags, edges: Floats) -> tuple[Floats, Floats]:

@@ -21,6 +21,7 @@ from jaxprob.models import AdditiveSurvival, fit_additive_survival
 # more from each failure where wear is slow.
 _REACHES = (1, 3, 8, 24)
 _FEWEST_FAILURES = 8
+_SLOW_KINDS, _HORIZONS_TO_SETTLE = ("slow change", "change since new", "rate"), 5
 _ROWS, _FOLDS = 7000, 5
 _SHARPENING_PRIOR = np.array([0.5, 0.3])
 
@@ -44,7 +45,10 @@ def learn(landmarks: Landmarks, names: list[Column], component: int, horizon: in
     """Fit an additive model of one component's failures at each reach that the history covers."""
     # Another part's wear moves the same sensors, so it is of use. Another part's age is not.
     own = [c.component in (None, component) or c.source == "wear" for c in names]
-    columns = np.flatnonzero(own).astype(np.int32)
+    # In a short history the slow features are still settling, and would mean something else later.
+    settled = landmarks.back.max() > _HORIZONS_TO_SETTLE * horizon
+    usable = [settled or c.kind not in _SLOW_KINDS for c in names]
+    columns = np.flatnonzero(np.logical_and(own, usable)).astype(np.int32)
     groups = [place for place, column in enumerate(columns) if names[column].kind == "group"]
     features, time = landmarks.inputs.features[:, columns], landmarks.time[:, component]
     weight, fold = landmarks.weight * (time > 0), _folds(landmarks, component)
