@@ -1,41 +1,44 @@
-"""A small fleet's health chain by EM, NUTS and SVI: python -m benchmarks.fleet_health_posterior."""
+"""A small fleet's wear chain by SVI and NUTS: python -m benchmarks.fleet_health_posterior."""
 
 import tempfile
 import time
 from dataclasses import replace
 
 import numpy as np
-from jaxprob.fleet.health_fit import fit_health
 
 from benchmarks.harness import print_table
 from jaxprob import fleet
 from jaxprob.fleet.config import Method
+from jaxprob.fleet.features import fit_tracker
+from jaxprob.fleet.health.fit import fit_health, trusted_readings
 
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
         fleet.simulate(seed=0, num_assets=32, weeks=40, process="shocks").write(folder)
         data = fleet.load(folder)
+    tracker, timeline = fit_tracker(data, data.moment(None))
+    readings = trusted_readings(tracker, timeline)
 
     def using(method):
-        settings = Method(health_inference=method, levels=5, draws=600)
+        settings = Method(health_inference=method, levels=5)
         return replace(data, config=data.config.model_copy(update={"model": settings}))
 
-    rows, traces = [], {}
-    for method in ("em", "svi", "nuts"):
-        start = time.perf_counter()
-        health, timeline, problems = fit_health(using(method), data.moment(None), seed=0)
-        trace = traces[method] = health.trace(timeline)[1]
+    rows, draws = [], {}
+    for method in ("nuts", "svi"):
+        start = time.process_time()
+        fitted = fit_health(using(method), tracker, timeline, readings, seed=0)
+        draws[method] = fitted.posteriors[0].offsets
+        mean, spread = draws["nuts"].mean((0, 1)), draws["nuts"].std((0, 1))
         rows.append(
             {
                 "fit": method,
-                "seconds": time.perf_counter() - start,
-                "noise variance": float(health.chain.variances[0, 0, 0]),
-                "wear failures expected": float(trace.wear_hazard.sum()),
-                "damage, correlation with EM": np.corrcoef(
-                    trace.damage.ravel(), traces["em"].damage.ravel()
-                )[0, 1],
-                "problems": " ".join(problems) or "none",
+                "CPU seconds": time.process_time() - start,
+                "largest error of a mean, in sd": np.abs(
+                    (draws[method].mean((0, 1)) - mean) / spread
+                ).max(),
+                "median sd / NUTS's": np.median(draws[method].std((0, 1)) / spread),
+                "doubts": " ".join(fitted.doubts) or "none",
             }
         )
     print_table(rows)

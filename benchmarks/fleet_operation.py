@@ -7,15 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import polars as pl
-from jaxprob.fleet.timeline import build_timeline
 
 from benchmarks.harness import print_table
 from jaxprob import decision, fleet
-from jaxprob.fleet import scoring
 from jaxprob.fleet.data.readings import Readings
+from jaxprob.fleet.features import build_timeline
 from jaxprob.fleet.operation import monitor
 from jaxprob.fleet.simulation import plant as physics
-from jaxprob.fleet.simulation import policies, run_policy
+from jaxprob.fleet.simulation import run_policy
 from jaxprob.fleet.simulation.loop import commission
 
 PUMPS, WEEKS, LOGS, FLEETS, CUT = 200, 104, 40, 4, "2025-06-30"
@@ -33,7 +32,7 @@ def randomised_log(key):
 
     def policy(memory, day):
         luck = jax.random.uniform(jax.random.fold_in(keys[1], day.number), (PUMPS,))
-        return memory, policies.is_sunday(day) & (luck < chance(day.readings))
+        return memory, (day.number % 7 == 6) & (luck < chance(day.readings))
 
     world = commission(keys[2], plant)
     _, past = run_policy(keys[3], plant, world, policy, None, num_days=7 * WEEKS + 7)
@@ -76,11 +75,10 @@ def causal():
 
 def alarms(model, data):
     """Whether each monitor sounded in the 52 weeks after the fit."""
-    forecasts = fleet.backtest(data, CUT, model=model).forecasts
-    outcomes = scoring.with_outcomes(forecasts, data, data.moment(None))
-    timeline = build_timeline(data, data.moment(None), model.health.row_rules)
-    states = [state for state, _ in model.health.follow(timeline)][-364::7]
-    sensors = any(monitor.sensor_drift(model, s, data.config).verdict != "passed" for s in states)
+    outcomes = fleet.backtest(data, CUT, model=model).outcomes
+    timeline = build_timeline(data, data.moment(None), model.monitor.tracker.layout)
+    states = [state.tracks for _, state in model.monitor.follow(timeline)][-364::7]
+    sensors = any(monitor.sensor_drift(model, s).verdict != "passed" for s in states)
     return monitor.calibration_drift(outcomes).verdict != "passed", sensors
 
 

@@ -8,7 +8,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from benchmarks import cmapss as turbofans
@@ -19,8 +18,12 @@ def jaxprob(*words):
     subprocess.run([Path(sys.executable).with_name("jaxprob"), *map(str, words)], check=True)
 
 
-def pumps(out, folder=DATA / "pump_fleet"):
-    jaxprob("fleet", "backtest", folder, "--start", "2025-06-30", "--out", out)
+def parts(out):
+    pumps(out, DATA / "parts_fleet", "2025-03-31")
+
+
+def pumps(out, folder=DATA / "pump_fleet", start="2025-06-30"):
+    jaxprob("fleet", "backtest", folder, "--start", start, "--out", out)
     scorer = DATA.parent / "score_forecasts.py"
     subprocess.run(
         [sys.executable, scorer, out / "forecasts.csv", folder / "truth.csv"], check=True
@@ -40,23 +43,17 @@ def filters(out):
 
 
 def cmapss(out):
-    print_table([_turbofans(name, out / name) for name in ("FD001", "FD002")])
+    print_table([_turbofans(name, out / name) for name in ("FD001", "FD004")])
 
 
 def _turbofans(name, out):
     truth, model = turbofans.convert(name, out), ("--model", out / "model.npz")
     jaxprob("fleet", "fit", out / "train", "--out", out / "model.npz")
-    jaxprob("fleet", "backtest", out / "test", *model, "--start", 600, "--step", 1, "--out", out)
-    rows = pl.read_csv(out / "forecasts.csv", schema_overrides={"asset": pl.String})
-    rows = rows.filter(pl.col("age") > 0).join(truth, on="asset")
-    rows = rows.with_columns(pl.col("remaining") + turbofans.LAST_CYCLE + 1 - pl.col("as_of"))
-    p, soon = rows["p_fail"].to_numpy(), rows["remaining"].to_numpy() <= 30
-    last = rows.filter(pl.col("as_of") == turbofans.LAST_CYCLE + 1)
+    jaxprob("fleet", "plan", out / "test", *model, "--out", out / "plan.csv")
+    last = pl.read_csv(out / "plan.csv", schema_overrides={"asset": pl.String}).join(truth, "asset")
     capped = last["remaining"].clip(upper_bound=125)
     return {
         "set": name,
-        "rows": rows.height,
-        "log loss": -np.log(np.where(soon, p, 1 - p)).mean(),
         "RMSE": ((last["life_mean"] - capped) ** 2).mean() ** 0.5,
         "90% interval covers": capped.is_between(last["life_low"], last["life_high"]).mean(),
     }
@@ -69,7 +66,7 @@ def azure(out):
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (pumps, cmapss, azure, filters)}
+    studies = {study.__name__: study for study in (pumps, parts, cmapss, azure, filters)}
     for name in sys.argv[1:] or studies:
         with tempfile.TemporaryDirectory() as scratch:
             studies[name](Path(scratch))

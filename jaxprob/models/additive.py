@@ -193,7 +193,9 @@ class _Prior(NamedTuple):
         squares, counts = (np.bincount(self.group, x) for x in (mode[:-_SHAPE] ** 2, measured))
         by_role = [np.bincount(self.role, x, len(Role)) for x in (squares, counts)]
         common = (by_role[0] + _ROLE_WEIGHT * _ROLE_VARIANCES) / (by_role[1] + _ROLE_WEIGHT)
-        return self._replace(variances=(squares + _POOLING * common[self.role]) / (counts + _POOLING))
+        return self._replace(
+            variances=(squares + _POOLING * common[self.role]) / (counts + _POOLING)
+        )
 
 
 def fit_additive_survival(

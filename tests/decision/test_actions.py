@@ -59,3 +59,18 @@ def test_a_lead_time_costs_more_and_lowers_for_accelerators(lower_for_accelerato
 def test_looking_is_worth_nothing_when_it_could_not_change_the_action():
     worth = decision.value_of_looking([[1.0, 3.0], [-2.0, 2.0]], [[0.5, 0.5], [0.25, 0.75]])
     assert worth.tolist() == [0, 0.5]
+
+
+def test_a_running_cost_is_saved_by_replacing_a_unit_that_never_fails():
+    # Sound for 20 steps on average, and then costing 0.3 a step for ever.
+    rule = decision.optimal_replacement(
+        [1, 0],
+        [[0.95, 0.05], [0, 1]],
+        [1] * 900,
+        replace_cost=1,
+        failure_cost=1,
+        running_cost=[0, 0.3],
+    )
+    assert rule.cost_rate == pytest.approx(1 / 20, rel=1e-3)
+    assert rule.savings[0, 1] == pytest.approx(0.3 - 1 / 20, rel=1e-3)
+    assert rule.savings[0, 0] < 0

@@ -12,9 +12,10 @@ import pytest
 
 from benchmarks import catalogue
 from jaxprob import deep, fleet
-from jaxprob.fleet.health import HealthModel
-from jaxprob.fleet.outlook import Outlook
-from jaxprob.fleet.tuning import _World
+from jaxprob.fleet.features import Tracker
+from jaxprob.fleet.health import WearMode
+from jaxprob.fleet.policy.trials import Trial
+from jaxprob.fleet.risk import Hazard
 from jaxprob.inference import _nuts, _svi
 from jaxprob.statespace import hmm, kalman, wear
 
@@ -116,9 +117,10 @@ def test_training_keeps_the_precision_that_the_caller_chose(arrays, program_insi
     [
         (wear.em, "_expect", lambda pumps: fleet.fit(pumps.data)),
         (wear, "track_baseline", lambda pumps: fleet.fit(pumps.data)),
-        (HealthModel, "step", lambda pumps: fleet.plan(pumps.model, pumps.data)),
-        (Outlook, "forecast", lambda pumps: fleet.plan(pumps.model, pumps.data)),
-        (_World, "cost", lambda pumps: fleet.tune(pumps.model, pumps.data)),
+        (Tracker, "step", lambda pumps: fleet.plan(pumps.model, pumps.data)),
+        (WearMode, "step", lambda pumps: fleet.plan(pumps.model, pumps.data)),
+        (Hazard, "curve", lambda pumps: fleet.plan(pumps.model, pumps.data)),
+        (Trial, "cost", lambda pumps: fleet.tune(pumps.model, pumps.data)),
     ],
 )
 def test_a_kernel_of_the_fleet(owner, name, driver, pumps, program_inside):

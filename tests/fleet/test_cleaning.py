@@ -3,12 +3,12 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
-
 from jaxprob.fleet.cleaning_fit import fit_period_rules, fit_row_rules
+from jaxprob.fleet.timeline import build_timeline
+
 from jaxprob.fleet.config import Config
 from jaxprob.fleet.data import FleetData
 from jaxprob.fleet.data.readings import Readings
-from jaxprob.fleet.timeline import build_timeline
 
 CONFIG = Config(
     calendar=False,

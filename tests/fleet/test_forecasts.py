@@ -4,18 +4,18 @@ import re
 import shutil
 from dataclasses import replace
 
-import jax
 import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from scipy import integrate, special
+from scipy import integrate, special, stats
 
+from benchmarks.fleet_closed_loop import as_planned, run_weeks
 from jaxprob import fleet, models
-from jaxprob.fleet import scoring
 from jaxprob.fleet.data.readings import Readings
-from jaxprob.fleet.outlook import exposure_ahead
-from jaxprob.fleet.simulation import policies, run_policy
+from jaxprob.fleet.health.model import LEADS
+from jaxprob.fleet.risk.hazard import exposure_ahead
+from jaxprob.fleet.risk.model import remaining_life
 
 START = "2025-05-05"
 
@@ -51,18 +51,16 @@ def test_a_backtest_step_is_the_plan_of_that_moment(pumps, forecasts):
     assert_frame_equal(forecasts.filter(as_of=plan["as_of"][0]), plan)
 
 
-def test_later_data_never_change_an_earlier_forecast(pumps, monkeypatch):
-    # Every refit recalibrates here, so that this stage is tested too.
-    monkeypatch.setattr(scoring, "_FEWEST_TO_REPAIR", 1)
-    monkeypatch.setattr(scoring, "miscalibration", lambda *_: 0.0)
-    data, cut = pumps.data, pumps.data.moment("2025-08-04")
+def test_later_data_never_change_an_earlier_forecast(pumps):
+    data = configured(pumps.data, model={"health_inference": "em"})
+    cut = data.moment("2025-07-28")
     later = pl.col("time") >= cut
     newcomer = data.assets.tail(1).with_columns(
         asset=pl.lit("Z"), station=pl.lit("Z"), installed=cut + 1
     )
     changed = replace(
         data,
-        assets=pl.concat([data.assets, newcomer]),
+        assets=pl.concat([data.assets.with_columns(retired=cut + 1), newcomer]),
         sensors=Readings.of(
             data.sensors.frame().with_columns(pl.col("vibration", "load") * (1 + 2 * later))
         ),
@@ -70,10 +68,13 @@ def test_later_data_never_change_an_earlier_forecast(pumps, monkeypatch):
             event=pl.when(later).then(pl.lit("failure")).otherwise("event")
         ),
     )
-    short, long = (fleet.backtest(d, START).forecasts for d in (data.before(cut), changed))
+    short, long = (
+        fleet.backtest(d, START, refit=False).forecasts for d in (data.before(cut), changed)
+    )
     last = short.filter(pl.col("as_of") == pl.col("as_of").max())
-    assert not np.allclose(last["p_fail"], last["p_model"])
-    assert long.height > short.height == 14 * 60
+    assert not np.allclose(last["p_fail"], last["p_model"])  # The fleet's level has moved.
+    assert long.filter(pl.col("as_of") > last["as_of"][0])["asset"].unique().to_list() == ["Z"]
+    assert long.height > short.height == 13 * 60
     assert_frame_equal(long.head(short.height), short)
 
 
@@ -118,24 +119,41 @@ def test_the_plan_fits_the_crew(pumps):
 
 
 def test_in_closed_loop_the_plan_beats_a_calendar_and_the_one_week_rule(pumps):
-    model, data, history = pumps.model, pumps.data, pumps.history
-    weekly, as_planned = policies.weekly(model, data), policies.as_planned(model, data)
+    def cost(choose):
+        failures, services = run_weeks(pumps.history, pumps.data, pumps.model, choose, weeks=70)
+        return 10 * failures.sum() + services.sum()
 
-    def cost(policy):
-        _, past = run_policy(
-            jax.random.key(0), history.plant, history.world, *policy, num_days=1800
-        )
-        return 10 * past.seen.failed.sum() + past.serviced.sum()
+    def calendar(planner, moment):
+        return moment.now.age >= 150
 
-    plan = fleet.plan(model, data).sort("asset")
-    chosen = as_planned(weekly(as_planned)[1], plan["age"].to_numpy())
-    assert chosen.tolist() == (plan["action"] == "service").to_list()
-    rivals = policies.fixed_interval(150), weekly(policies.risk_above(model, data)(0.1))
-    assert cost(weekly(as_planned)) < min(map(cost, rivals))
+    def one_week_rule(planner, moment):
+        return planner.assess(moment).hazard > 0.1
+
+    assert cost(as_planned) < min(cost(calendar), cost(one_week_rule))
+
+
+def test_a_longer_horizon_reads_further_along_the_same_curve(pumps):
+    week, month = (
+        fleet.plan(pumps.model, configured(pumps.data, horizon=days * 86_400)).sort("asset")
+        for days in (7, 28)
+    )
+    assert (month["p_fail"] > week["p_fail"]).all()
+    assert 2.5 < (month["p_fail"] / week["p_fail"]).median() < 8
+    np.testing.assert_allclose(month["life_mean"], week["life_mean"])
+
+
+def test_remaining_life_is_that_of_the_curve():
+    life = stats.weibull_min(3, scale=5)
+    mean, low, high = remaining_life(-life.logsf(LEADS)[None], longest=np.inf)
+    np.testing.assert_allclose(
+        [mean[0], low[0], high[0]], [life.mean(), *life.ppf([0.05, 0.95])], 0.02
+    )
 
 
 def test_an_unconverged_fit_gives_no_plan(pumps):
-    model = fleet.fit(configured(pumps.data, model={"draws": 10}), until=START)
+    model = fleet.fit(
+        configured(pumps.data, model={"draws": 10, "health_inference": "em"}), until=START
+    )
     with pytest.raises(fleet.UntrustedFitError, match="did not converge"):
         fleet.plan(model, pumps.data)
 
@@ -145,7 +163,7 @@ def test_commands_fit_plan_and_backtest(pumps, command, tmp_path):
     assert command("fleet", "fit", pumps.folder, "--out", model, "--until", START)[0] == 0
     assert command("fleet", "plan", pumps.folder, "--model", model, "--out", table)[0] == 0
     expected = fleet.plan(pumps.model, pumps.data)
-    assert_frame_equal(pl.read_csv(table, try_parse_dates=True), expected)
+    assert_frame_equal(pl.read_csv(table, schema=expected.schema), expected)
     options = "--start", "2025-09-20T06:00", "--step", "36h", "--model", model, "--out", tmp_path
     assert command("fleet", "backtest", pumps.folder, *options)[0] == 0
     steps = pl.read_csv(tmp_path / "forecasts.csv")["as_of"].unique().sort()
@@ -163,9 +181,11 @@ def test_run_writes_a_whole_page_in_which_names_stay_text(pumps, command, tmp_pa
     assert "<b>" not in page
     assert not re.search(r'(src|href)="(?!data:|#)', page)
     assert plan["asset"][0] in said
-    order = [plan["asset"][0], "History of", "would cost", "Alarm rule", "R-hat", "PSIS-LOO"]
+    order = [plan["asset"][0], "History of", "would cost", "Gradient boosting", "R-hat", "PSIS-LOO"]
     assert sorted(order, key=page.index) == order
     assert "look into this" not in page
+    assert "Masked in vibration: 20" in page
+    assert "Does the model of wear hold for each asset?" in page
 
 
 def test_bad_input_is_one_message_and_no_output(pumps, command, tmp_path):
@@ -186,7 +206,9 @@ def test_exposure_ahead_integrates_the_age_basis():
 
 
 def test_the_continuous_filter_forecasts_much_like_the_discrete_one(pumps, forecasts, tmp_path):
-    fleet.fit(configured(pumps.data, model={"health": "kalman"}), START).save(tmp_path / "model")
+    fleet.fit(
+        configured(pumps.data, model={"health": "kalman", "health_inference": "em"}), START
+    ).save(tmp_path / "model")
     continuous = fleet.backtest(pumps.data, START, model=fleet.load_model(tmp_path / "model"))
     both = continuous.forecasts.join(forecasts, ["asset", "as_of"])
     assert 0.8 < np.corrcoef(both["p_fail"], both["p_fail_right"])[0, 1] < 0.999

@@ -17,6 +17,7 @@ from polars.testing import assert_frame_equal
 
 from jaxprob import fleet, tables
 from jaxprob.fleet.data.layouts import RowReader
+from jaxprob.fleet.evaluation import scoring
 from jaxprob.fleet.operation import logbook, monitor, weekly
 
 FIRST_WEEK, LAST_WEEK = 77, 130
@@ -53,7 +54,7 @@ def begin(history, folder, settings=""):
     (folder / "sensors.parquet").unlink()
     (folder / "sensors").mkdir()
     with (folder / "fleet.toml").open("a") as file:
-        file.write(settings)
+        file.write(f"[model]\nhealth_inference = 'em'\n{settings}")
     deliver(history, folder, 0, FIRST_WEEK - 6)
     deliver(history, folder, FIRST_WEEK - 6, FIRST_WEEK)
     return folder
@@ -81,7 +82,7 @@ def assert_as_batch(review, folder):
 
 
 def test_a_year_of_weekly_runs(history, command, tmp_path, monkeypatch):
-    settings = "[crew]\nexplore = 0.5\n[model]\nrefit_every = '13w'\n"
+    settings = "refit_every = '13w'\n[crew]\nexplore = 0.5\n"
     folder, out = begin(history, tmp_path / "fleet", settings), tmp_path / "out"
     with monkeypatch.context() as patch:
         patch.setattr("jaxprob.report.fleet.picture", lambda *_: "")
@@ -189,6 +190,7 @@ def test_a_kill_with_half_the_run_on_disk_loses_and_doubles_nothing(folder):
     script = f"""
 import os
 from jaxprob import fleet
+from jaxprob.fleet.evaluation import scoring
 from jaxprob.fleet.operation import logbook
 save = logbook.Logbook.save_checkpoint
 def save_and_die(book, state):
@@ -218,6 +220,20 @@ def test_a_refit_that_fails_its_checks_does_not_replace_the_model(folder, histor
     assert query(log, "SELECT rejected_because FROM models") == [(None,), ("The chains disagree.",)]
     assert query(log, "SELECT max(model_version) FROM plans") == [(1,)]
     assert "refit was rejected" in repr(review)
+
+
+def test_each_logged_plan_is_scored_over_its_own_horizon(started):
+    data = fleet.load(started)
+    failure = data.named(data.events).filter(event="failure").row(0, named=True)
+    day, logged = 86_400, {"asset": failure["asset"], "down": False}
+    plans = pl.DataFrame(
+        logged | {"time": failure["time"] - days * day, "horizon": horizon * day}
+        for days, horizon in [(9.0, 7.0), (8.0, 28.0)]
+    )
+    assert scoring.with_outcomes(plans, data, data.moment(None))["failed"].to_list() == [
+        False,
+        True,
+    ]
 
 
 def test_a_changed_sensor_is_caught(folder):

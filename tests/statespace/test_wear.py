@@ -40,6 +40,16 @@ def test_the_index_finds_each_sensors_direction_and_tracks_the_damage(units, fit
     assert np.corrcoef(index.damage(departure)[1:].ravel(), units[0][1:].ravel())[0, 1] > 0.8
 
 
+def test_em_learns_the_noise_and_the_rate_of_onset_from_a_poor_start(units, fitted):
+    (departure, index, _), lives = fitted, units[2]
+    guess = wear.first_guess(index.damage(departure), lives, None)
+    noisy = (wear.Reading(slope=1.0, variance=5.0), guess.readings[1])
+    start = guess.replace(readings=noisy, onset=guess.onset / 10)
+    found = wear.fit_em(start, wear.pack(index.predict(departure), lives), max_iters=30).parameters
+    assert found.readings[0].variance == pytest.approx(1, abs=0.3)
+    assert found.onset.sum() == pytest.approx(0.006, rel=0.4)
+
+
 def test_a_missing_sensor_does_not_hide_damage(units, fitted):
     departure, index, _ = fitted
     one_lost = departure._replace(excess=departure.excess * [1, np.nan, 1, 1])

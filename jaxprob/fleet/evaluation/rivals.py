@@ -22,7 +22,7 @@ _ORDINARY_ROWS = 40_000
 _WINDOWS = (1, 4)
 _ALARM_QUANTILE = 0.97
 # Shallow and regularised, as rare failures need.
-_BOOSTING = {
+BOOSTING = {
     "learning_rate": 0.05,
     "max_iter": 150,
     "max_depth": 3,
@@ -170,7 +170,7 @@ def _boosted(features: Floats, failed: Flags, weight: Floats) -> Any:
         return None
     from sklearn.ensemble import HistGradientBoostingClassifier
 
-    return HistGradientBoostingClassifier(**_BOOSTING).fit(features, failed, weight)
+    return HistGradientBoostingClassifier(**BOOSTING).fit(features, failed, weight)
 
 
 @empty_slices_allowed()

@@ -93,7 +93,9 @@ def unusualness(features: Floats) -> Floats:
     return np.array(sum(flags.sum(1) for flags in outside))
 
 
-def thin(weight: Floats, unusual: Floats, failed: Flags, size: int) -> tuple[NDArray[np.intp], Floats]:
+def thin(
+    weight: Floats, unusual: Floats, failed: Flags, size: int
+) -> tuple[NDArray[np.intp], Floats]:
     """About `size` rows, and weights under which they stand for all.
 
     Failures and unusual rows say the most, so each kind gets a third of the places.

@@ -54,7 +54,9 @@ def learn(landmarks: Landmarks, names: list[Column], component: int, horizon: in
     weight, fold = landmarks.weight * (time > 0), _folds(landmarks, component)
     failures = weight @ landmarks.within(component, horizon)[1]
     times = horizon * LEADS[BAND_ENDS]
-    reaches = [horizon * r for r in _REACHES if weight @ (time > horizon * r / 2) > weight.sum() / 20]
+    reaches = [
+        horizon * r for r in _REACHES if weight @ (time > horizon * r / 2) > weight.sum() / 20
+    ]
     if failures < _FEWEST_FAILURES or not reaches:
         return Learned((), columns, NO_SHARPENING, np.zeros((len(time), len(times), 0), np.float32))
     unusual = unusualness(features)
