@@ -32,7 +32,7 @@ FLEETS = {"crack": {}, "shocks": {"process": "shocks"}, "parts": {"components": 
 
 
 def run_weeks(history, data, model, choose, weeks):
-    """Each part's failures and services, when `choose(planner, moment)` flags the units each week."""
+    """Each part's failures and services, when `choose(planner, moment)` picks the work."""
     planner = Planner(model, data)
     moment, names = planner.snapshot(data.moment(None)), planner.layout.components
     order = [names.index(name) for name in history.components] or [0]

@@ -30,7 +30,7 @@ def _from_version_1(health: Any, risk: Any, **unchanged: Any) -> FleetModel:
     never, conditions = np.full(len(names), np.inf), len(health.period_rules.noise)
     trust = TrustRules(never, never, never < 0, np.ones(conditions, bool), np.zeros(conditions))
     tracker = Tracker(Layout(health.row_rules), health.period_rules, trust, names)
-    modes = ()
+    modes: tuple[WearMode, ...] = ()
     if health.index:
         modes = (WearMode(health.index, health.chain, health.filter, tabulate(health.chain, 1)),)
     draws = len(risk.weight)

@@ -76,11 +76,17 @@ class Basis(Record):
             if not known.all():
                 columns.append((f, Role.GAP, 0, 1))
         size = (len(columns) // _PADDING + 1) * _PADDING
-        padded = np.array(columns + [(0, Role.TREND, 0, 1)] * (size - len(columns))).T
+        feature, role, low, width = np.array(
+            columns + [(0, Role.TREND, 0, 1)] * (size - len(columns))
+        ).T
         return cls(
-            *(x.astype(np.float32) for x in (knots, rises, typical)),
-            *padded[:2].astype(np.int32),
-            *padded[2:].astype(np.float32),
+            knots=knots.astype(np.float32),
+            rises=rises.astype(np.float32),
+            typical=typical.astype(np.float32),
+            feature=feature.astype(np.int32),
+            role=role.astype(np.int32),
+            low=low.astype(np.float32),
+            width=width.astype(np.float32),
             centre=np.zeros(size, np.float32),
             used=np.arange(size) < len(columns),
         )
@@ -90,10 +96,9 @@ class Basis(Record):
         missing = jnp.isnan(features)
         values = jnp.where(missing, self.typical, features)
         spans = jnp.maximum(jnp.diff(self.knots), 1e-30)
-        rank = sum(
-            self.rises[:, k] * jnp.clip((values - self.knots[:, k]) / spans[:, k], 0, 1)
-            for k in range(_KNOTS - 1)
-        )
+        rank = jnp.zeros(values.shape)
+        for k in range(_KNOTS - 1):
+            rank += self.rises[:, k] * jnp.clip((values - self.knots[:, k]) / spans[:, k], 0, 1)
         ramp = jnp.clip((rank[:, self.feature] - self.low) / self.width, 0, 1)
         own = features[:, self.feature]
         cases = [self.role == Role.GAP, self.role == Role.LEVEL]

@@ -87,7 +87,7 @@ class AdditiveSurvival(Record):
             `(rows, features)`.
         """
         owners = self.basis.feature[:, None] == jnp.arange(features.shape[1])
-        return (self.basis.columns(features) * self.weights) @ owners
+        return jnp.matmul(self.basis.columns(features) * self.weights, owners.astype(float))
 
 
 class CrossFitted(NamedTuple):
@@ -119,7 +119,7 @@ class _Rows(NamedTuple):
 
 
 def _increments(score: Array, shape: Array) -> Array:
-    hazard = _hazard(score[..., None], shape, _EDGES[1:])
+    hazard = _hazard(score[..., None], shape, jnp.asarray(_EDGES[1:]))
     return jnp.maximum(jnp.diff(hazard, prepend=0), 1e-12)
 
 
@@ -160,7 +160,7 @@ class _Prior(NamedTuple):
     """Normal, with a variance for each group of columns that share a feature and a role."""
 
     group: NDArray[np.intp]
-    role: NDArray[np.intp]
+    role: NDArray[np.integer]
     variances: Floats
 
     @classmethod
@@ -257,8 +257,9 @@ def fit_additive_survival(
     def model(parameters: Floats, root: Floats) -> AdditiveSurvival:
         # The root is upper triangular, so its corner is the weights' given the shape.
         deviations = root[:-_SHAPE, :-_SHAPE] @ noise[:-_SHAPE]
-        fitted = parameters[:-_SHAPE], parameters[-_SHAPE:], deviations, np.array(reach)
-        return AdditiveSurvival(basis, *(x.astype(np.float32) for x in fitted), converged)
+        effects, shape = np.split(parameters.astype(np.float32), [-_SHAPE])
+        length = np.array(reach, np.float32)
+        return AdditiveSurvival(basis, effects, shape, deviations.astype("f"), length, converged)
 
     def without(left_out: int) -> AdditiveSurvival:
         rest = _total([piece for k, piece in enumerate(pieces) if k != left_out], pieces[0])
@@ -322,8 +323,11 @@ def _by_fold(
     shares = split(weights[:, None] / weights.sum())
     centre = np.sum([share[:, 0] @ own for share, own in zip(shares, columns, strict=True)], 0)
     survived, ended = (split(weights[:, None] * outcome) for outcome in outcomes)
-    parts = [_Rows(c - centre, s, e) for c, s, e in zip(columns, survived, ended, strict=True)]
-    return basis.replace(centre=centre), jax.device_put(parts)
+    parts = [
+        _Rows(*jax.device_put((c - centre, s, e)))
+        for c, s, e in zip(columns, survived, ended, strict=True)
+    ]
+    return basis.replace(centre=centre), parts
 
 
 def _find_mode(

@@ -7,7 +7,7 @@ from jaxprob import inference, models
 
 @pytest.fixture(scope="module")
 def sample():
-    """Log-logistic lives, whose log odds bend in one feature, step in a group and ignore the rest."""
+    """Log-logistic lives, whose log odds bend in one feature and step in a group."""
     rng = np.random.default_rng(0)
     x = np.column_stack(
         [rng.lognormal(0, 2, 3000), rng.integers(3, size=3000), rng.normal(size=(3000, 3))]

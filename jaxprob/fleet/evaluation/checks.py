@@ -79,7 +79,7 @@ def warning(study: Study) -> Check:
         return Check(question, "cannot tell", evidence)
     shares = np.zeros(3)
     for hazard, rows in zip(model.risk.hazards, study.risk.rows, strict=True):
-        causes = rows.exposure.causes, rows.forecasts, rows.exposure.ages
+        causes: Any = rows.exposure.causes, rows.forecasts, rows.exposure.ages
         draws = hazard.weight, hazard.trust, hazard.baseline
         parts = np.array([x @ each.mean(0) for x, each in zip(causes, draws, strict=True)])
         shares += parts / (parts.sum(0) + 1e-20) @ (rows.weights * rows.failed)

@@ -117,7 +117,7 @@ class Rivals:
         time, ends_in_failure = (x[..., 0] for x in follow_up(timeline))
         at_risk = timeline.periods.present & ~timeline.periods.down & (time > 0)
         soon = ends_in_failure & (time <= horizon)
-        chance = np.where(soon, 1, min(1, _ORDINARY_ROWS / max(at_risk.sum(), 1)))
+        chance = np.where(soon, 1, min(1, _ORDINARY_ROWS / max(int(at_risk.sum()), 1)))
         rows = np.nonzero(at_risk & (np.random.default_rng(0).random(time.shape) < chance))
         failed = soon[rows]
         weight = np.where(failed, 1, np.minimum(time[rows] / horizon, 1)) / chance[rows]

@@ -33,7 +33,7 @@ class Evidence(NamedTuple):
     """
 
     component: int
-    index: wear.Index
+    damage_index: wear.Index
     readings: Floats
     lives: wear.Lives
 
@@ -139,17 +139,15 @@ def fit_health(
         )
         best = wear.best_forecaster(chain, filters, lanes, horizon, divide=divide)
         failure_by = np.mean([tabulate(draw, horizon) for draw in draws], axis=0)
-        modes.append(WearMode(own.index, chain, best, failure_by, own.component))
+        modes.append(WearMode(own.damage_index, chain, best, failure_by, own.component))
     return FittedHealth(watch(tracker, tuple(modes)), tuple(posteriors), tuple(doubts))
 
 
 def _first_guess(own: Evidence, levels: int | None, most_work: float) -> wear.Parameters:
     """Unless `levels` is given, take as many as the wear calls for and the work allows."""
     guess = wear.first_guess(own.readings[..., 0], own.lives, levels)
-    affordable = (
-        len(guess.heights) * (most_work / own.lives.watched.sum()) ** 0.5 / guess.num_states
-    )
-    affordable = int(np.clip(4 * (affordable // 4), _FEWEST_LEVELS, _MOST_LEVELS))
+    room = float(most_work / own.lives.watched.sum()) ** 0.5 / guess.num_states
+    affordable = min(max(4 * int(room * len(guess.heights) / 4), _FEWEST_LEVELS), _MOST_LEVELS)
     if levels or affordable >= len(guess.heights):
         return guess
     return wear.first_guess(own.readings[..., 0], own.lives, affordable)

@@ -76,7 +76,7 @@ class WearMode(Record):
         self, state: WearState, readings: Array, now: Period, horizon: int, mesh: Mesh | None
     ) -> WearState:
         """Take a period's trusted `(assets, conditions)` readings."""
-        chain, renewed = self.chain, now.renewed[:, self.component]
+        chain, renewed = self.chain, jnp.asarray(now.renewed[:, self.component])
         baseline, departure = state.baseline.step(readings, renewed, False, self.index.harm)
         index, restart = self.index.predict(departure), renewed | ~now.present
         expected = devices.split(state.expected, mesh, axis=1)
@@ -170,4 +170,4 @@ def tabulate(chain: wear.WearChain, horizon: int) -> Floats:
         while time + steps <= lead:
             time, survival = time + steps, step @ survival
         table.append(survival + (lead - time) / steps * (step @ survival - survival))
-    return np.clip(1 - np.array(table).T, 0, 1).astype(np.float32)
+    return np.array(np.clip(1 - np.array(table).T, 0, 1), np.float32)

@@ -49,10 +49,10 @@ _SVI_DRAWS, _CHAINS_KEPT = 48, 12
 class Histories(NamedTuple):
     """The watched steps of each asset, in groups: arrays `(groups, steps, assets, ...)`."""
 
-    index: Floats
-    watched: Floats
-    failed: Floats
-    resets: Floats
+    readings: Any
+    watched: Any
+    failed: Any
+    resets: Any
 
     @classmethod
     def of(cls, index: Floats, lives: wear.Lives) -> "Histories":
@@ -107,7 +107,7 @@ def chain_at(start: wear.Parameters, offsets: Array) -> wear.WearChain:
     # Steepness turns the log odds about the level at which wear fails one step in fifty.
     tilted = (start.log_odds + 4) * jnp.exp(by["steepness"]) - 4
     onset = start.onset * jnp.exp(by["onset"])
-    return start.replace(
+    chain: wear.WearChain = start.replace(
         success=odds_moved(start.success, by["pace"]),
         onset=onset / (1 - start.onset.sum() + onset.sum()),
         episode_rates=odds_moved(start.episode_rates, by["episodes"]),
@@ -115,6 +115,7 @@ def chain_at(start: wear.Parameters, offsets: Array) -> wear.WearChain:
         log_odds=jnp.clip(tilted + by["height"], -30, 8),
         sudden_risk=odds_moved(start.sudden_risk, by["sudden"][0]),
     ).chain()
+    return chain
 
 
 @jax.jit
@@ -122,7 +123,7 @@ def chain_at(start: wear.Parameters, offsets: Array) -> wear.WearChain:
 def _log_likelihood(offsets: Array, start: wear.Parameters, group: Histories) -> Array:
     """`(assets,)` for one group."""
     chain = chain_at(start, offsets)
-    evidence = jax.vmap(chain.log_likelihood)(group.index, group.failed) * group.watched[:, None]
+    evidence = jax.vmap(chain.log_likelihood)(group.readings, group.failed) * group.watched[:, None]
     found: Array = passes.score(chain.initial, chain.transition, evidence, group.resets, "dense")
     return found
 
@@ -132,10 +133,10 @@ def _filtered(chain: wear.WearChain, group: Histories) -> Array:
     """The same, with no gradient, in memory that does not grow with the steps."""
 
     def step(belief: Array, now: Histories) -> tuple[Array, Array]:
-        evidence = chain.log_likelihood(now.index, now.failed) * now.watched
+        evidence = chain.log_likelihood(now.readings, now.failed) * now.watched
         return chain.markov.advance(belief, now.resets, evidence)
 
-    start = jnp.tile(chain.initial[:, None], group.index.shape[1])
+    start = jnp.tile(chain.initial[:, None], group.readings.shape[1])
     belief, log_scales = jax.lax.scan(step, start, group)
     return log_scales.sum(0) + jnp.log(belief.sum(0))
 
@@ -155,7 +156,7 @@ def wear_model(frame: Frame, histories: Histories, *, one_group: bool = False) -
 
         def rest(number: Array) -> Array:
             whole = _log_likelihood(offsets, frame.start, histories.group(number)).sum()
-            return whole - (frame.slopes[number] * offsets).sum()
+            return jnp.asarray(whole - (frame.slopes[number] * offsets).sum())
 
         numpyro.factor("rest", jax.lax.map(rest, chosen))
 
@@ -198,7 +199,9 @@ class ChainPosterior(NamedTuple):
 
         terms = np.array(in_threads(by_asset, self.offsets.reshape(-1, len(_SCALES))), float)
         drawn = {"history": terms.reshape(*self.offsets.shape[:2], -1)}
-        return arviz.from_dict({"posterior": {"offset": self.offsets}, "log_likelihood": drawn})
+        groups = {"posterior": {"offset": self.offsets}, "log_likelihood": drawn}
+        tree: DataTree = arviz.from_dict(groups)
+        return tree
 
 
 def fit_posterior(
@@ -212,16 +215,16 @@ def fit_posterior(
     """Sample the chain's parameters around `start`, which EM found. `draws` is for NUTS."""
     histories, key = Histories.of(index, lives), jax.random.key(seed)
     origin = np.zeros_like(_SCALES)
-    groups = map(histories.group, range(len(histories.index)))
+    groups = map(histories.group, range(len(histories.readings)))
     slopes = np.array(in_threads(partial(_slope, origin, start), groups), float)
     # The scatter of the groups' gradients estimates the information, and gives a Newton step.
     covariance = np.linalg.inv(slopes.T @ slopes + np.diag(_SCALES**-2.0))
     placed = covariance @ slopes.sum(0), np.linalg.cholesky(covariance), slopes
     frame = Frame(start, *(x.astype(np.float32) for x in placed))
-    on_device = jax.device_put((frame, histories))
-    z, doubts = (
-        _by_svi(key, *on_device, seed) if method == "svi" else _by_nuts(key, *on_device, draws)
-    )
+    if method == "svi":
+        z, doubts = _by_svi(key, frame, histories, seed)
+    else:
+        z, doubts = _by_nuts(key, jax.device_put(frame), jax.device_put(histories), draws)
     if not np.isfinite(z).all():
         z, doubts = np.zeros_like(z), ("The wear model's sampler broke down; EM's fit is used.",)
         frame = frame._replace(centre=origin)

@@ -1,14 +1,13 @@
 """When a service pays, by optimal stopping on the grades of a component."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxprob import decision
 from jaxprob._arrays import Floats
 from jaxprob.fleet.config import Config
-from jaxprob.fleet.features.cleaning import Flags
 from jaxprob.fleet.policy.grades import Grades
 
 # How many plans ahead a decision looks.
@@ -117,6 +116,6 @@ class ServiceRule:
         return np.array(self.grades.factors / (self.grades.moves @ self.grades.factors)[:, None])
 
 
-def wants_service(saving: Floats, risk: Floats, service_above: float | None) -> Flags:
+def wants_service(saving: Any, risk: Any, service_above: float | None) -> Any:
     """The rule: service where it saves money or, if a threshold is set, where risk is above it."""
     return saving > 0 if service_above is None else risk > service_above

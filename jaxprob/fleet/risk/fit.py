@@ -72,8 +72,8 @@ def sample(
     method = config.model.inference
     if method == "auto":
         method = "nuts" if len(rows.failed) <= _MOST_FOR_NUTS else "svi"
-    options = rows.options(factors) | {"seed": seed, "method": method, "draws": config.model.draws}
-    return sampling.sample(models.stacked_hazard, *rows[:-1], **options)
+    options = rows.options(factors) | {"seed": seed, "method": method}
+    return sampling.sample(models.stacked_hazard, *rows[:-1], draws=config.model.draws, **options)
 
 
 def _fit_hazard(
@@ -183,7 +183,7 @@ def _fading(hazard: Hazard, landmarks: Landmarks, sources: Floats) -> Floats:
         bounds = [(-10, 8)] * len(exposure)
         best = scipy.optimize.minimize(_band_loss, found[-1], evidence, jac=True, bounds=bounds)
         found.append(best.x)
-    return np.exp(found[1:]).astype(np.float32)
+    return np.array(np.exp(found[1:]), np.float32)
 
 
 def _band_loss(
@@ -205,7 +205,7 @@ def _level(landmarks: Landmarks, hazards: Floats, horizon: int) -> Level:
     survived = landmarks.grid_weight[on_grid, None] * np.minimum(time / horizon, 1) * ~failed
     for rows in np.split(np.arange(len(back)), np.flatnonzero(np.diff(back)) + 1):
         level = level.update((survived[rows] * hazards[rows]).sum(), hazards[rows][failed[rows]])
-    return level
+    return level.unsure_of_its_kind()
 
 
 @empty_slices_allowed()

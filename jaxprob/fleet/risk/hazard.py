@@ -75,7 +75,8 @@ class Hazard(Record):
         `inputs.wear` must be tabulated at these leads.
         """
         ahead = jax.vmap(exposure_ahead, (0, None, None))
-        ages = ahead(inputs.age[:, self.component], self.horizon * jnp.asarray(leads), self.knots)
+        times, knots = self.horizon * jnp.asarray(leads), jnp.asarray(self.knots)
+        ages = ahead(inputs.age[:, self.component], times, knots)
         wear = inputs.wear[:, np.array(self.modes, int)].swapaxes(1, 2)
         # An asset's present use is expected to hold for a horizon, and the usual use after it.
         pace = 1 + (inputs.pace[:, None] - 1) * np.minimum(1 / leads, 1)

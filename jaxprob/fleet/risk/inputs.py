@@ -1,6 +1,6 @@
 """All that the hazard reads about a fleet at one moment."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -82,7 +82,7 @@ def _column(data: FleetData, name: str) -> pl.Series:
 
 
 class Inputs(NamedTuple):
-    """Arrays with a row for each asset.
+    """NumPy or JAX arrays, with a row for each asset.
 
     Attributes:
         features: `(assets, columns)`, with the register's columns first.
@@ -92,11 +92,11 @@ class Inputs(NamedTuple):
         wear: `(assets, modes, leads)` the cumulative hazard of each way to wear, at `LEADS`.
     """
 
-    features: Array
-    age: Array
-    pace: Array
-    stress: Array
-    wear: Array
+    features: Any
+    age: Any
+    pace: Any
+    stress: Any
+    wear: Any
 
 
 @jax.jit

@@ -134,7 +134,7 @@ def _choose_moments(
     """
     periods, back = timeline.periods, np.arange(len(time))[::-1, None]
     at_risk = periods.present & ~periods.down & (time > 0).any(-1)
-    share = min(1.0, _MOST_GRID_ROWS * horizon / max(at_risk.sum(), 1))
+    share = min(1.0, _MOST_GRID_ROWS * horizon / max(int(at_risk.sum()), 1))
     every = np.where(periods.failed.any((0, 2)), 1, round(1 / share))
     stands_for = every * (np.cumsum(at_risk.any(0)) % every == 0) * at_risk
     strides = [s for s in range(1, horizon + 1) if horizon % s == 0]

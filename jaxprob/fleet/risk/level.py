@@ -44,6 +44,14 @@ class Level(Record):
         """A multiplier that has so far been 1."""
         return cls(_PRIOR[:, None] * np.isclose(_LOGS, 0))
 
+    def unsure_of_its_kind(self) -> Self:
+        """Half way back to the prior on kinds.
+
+        A model absorbs part of the drift in the history that it was fitted on, so that history
+        makes a fleet look steadier than its future will be.
+        """
+        return self.replace(probs=(self.probs + self.prior().probs) / 2)
+
     @property
     def mean(self) -> float:
         """The multiplier to forecast with."""
@@ -71,7 +79,7 @@ class Level(Record):
         for _ in range(horizons - 1):
             shock = _SPREADS[kind] * np.sqrt(1 - correlation**2) * rng.standard_normal(count)
             logs.append(correlation * logs[-1] + shock)
-        return np.exp(logs)
+        return np.array(np.exp(logs))
 
 
 def _moves() -> Floats:

@@ -104,9 +104,12 @@ class Risk(Record):
         """Each unit's survival curve, at the fleet's `level` and after any stored recalibration."""
         each = [in_blocks(jax.device_put(hazard).curve, inputs) for hazard in self.hazards]
         unadjusted = np.stack(each, 1).astype(float) + LEAST_HAZARD * np.minimum(LEADS, 1)
-        counterfactuals = self.typical.sound(inputs), self.typical.lasting(inputs)
-        hazards = unadjusted, *map(self.within_horizon, counterfactuals)
-        return Forecast(*(_recalibrated(level * h, repair) for h in hazards), unadjusted)
+        sound = self.within_horizon(self.typical.sound(inputs))
+        lasting = self.within_horizon(self.typical.lasting(inputs))
+        curve, sound, lasting = (
+            _recalibrated(level * h, repair) for h in (unadjusted, sound, lasting)
+        )
+        return Forecast(curve, sound, lasting, unadjusted)
 
     def drivers(self, inputs: Inputs, component: int) -> dict[str, Floats]:
         """For each source, `(assets,)` what it adds to the learners' log odds of failure."""

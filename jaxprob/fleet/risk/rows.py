@@ -63,7 +63,7 @@ def merge_rows(
     survived, failed = outcomes
     codes = landmarks.inputs.features[:, : len(FACTORS)].astype(np.int64)
     bundle = _bundles(landmarks.asset, codes)
-    stretches = max(1, min(_CELLS // (bundle.max() + 1), landmarks.back.max() // 20))
+    stretches = max(1, min(_CELLS // (int(bundle.max()) + 1), int(landmarks.back.max()) // 20))
     stretch = landmarks.back * stretches // (landmarks.back.max() + 1)
     _, first, cell = np.unique(bundle * stretches + stretch, return_index=True, return_inverse=True)
 
@@ -75,7 +75,7 @@ def merge_rows(
     size = padded_size(len(first) + len(kept), 64)
 
     def laid_out(by_cell: Any, by_failure: Any, dtype: type = np.float32) -> Any:
-        rows = np.concatenate([by_cell, by_failure]).astype(dtype)
+        rows: Floats = np.concatenate([by_cell, by_failure]).astype(dtype)
         return np.pad(rows, [(0, size - len(rows))] + [(0, 0)] * (rows.ndim - 1))
 
     def summed(values: Floats, weights: Floats) -> Floats:
