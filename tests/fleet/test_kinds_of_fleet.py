@@ -137,6 +137,20 @@ def test_clocks_follow_components_use_and_retirement(tmp_path):
     assert float(tracks.used[1, 0]) == pytest.approx(1 + 3 * 8 / 6)
 
 
+@pytest.mark.parametrize(("bad_years", "seasonal"), [([0, 1, 2, 3], True), ([2], False)])
+def test_one_bad_winter_is_not_a_season(tmp_path, bad_years, seasonal):
+    rng, days = np.random.default_rng(0), np.arange(4 * 365 + 2)
+    winter = np.isin(days // 365, bad_years) * np.cos(2 * np.pi * days / 365)
+    failures = np.datetime64("2020-01-01") + days.repeat(rng.poisson(0.5 * np.exp(1.5 * winter)))
+    data = load(
+        tmp_path,
+        "",
+        assets={"asset": range(5000)},
+        events={"asset": range(len(failures)), "time": failures, "event": "failure"},
+    )
+    assert fit_tracker(data, data.moment(None))[0].seasonal == seasonal
+
+
 def test_the_level_follows_a_rise_in_failures_and_stays_put_without_one():
     def after(rate):
         rng, level = np.random.default_rng(0), Level.prior()

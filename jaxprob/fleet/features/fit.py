@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+import scipy
 
 from jaxprob._arrays import Floats
 from jaxprob.fleet.data import FleetData
@@ -23,6 +24,7 @@ from jaxprob.fleet.features.trust import TrustRules, find_spiky, measure_runs, u
 MOST_MARKS = 24
 _HEAD_ROWS = 20_000
 _DENSE_ROWS = 3
+_SEASON_P_VALUE = 0.005
 _EVERY = 7
 _FEWEST_AT_A_THRESHOLD, _MOST_THRESHOLDS = 8, 3
 # The spread of a sensor's level at failure, over that level's distance from the usual.
@@ -66,8 +68,7 @@ def fit_tracker(data: FleetData, until: float, *, echo: float = 0.0) -> tuple[Tr
         harm=np.zeros(conditions),
     )
     recorded = readings.use[~np.isnan(readings.use)]
-    span = len(timeline.ends) * config.period
-    seasonal = config.calendar and span > 1.8 * YEAR and config.horizon < YEAR / 2
+    seasonal = config.calendar and config.horizon < YEAR / 2 and _has_seasons(timeline)
     usual_use = float(recorded.mean()) if len(recorded) else 0.0
     return Tracker(layout, period_rules, trust_rules, names, usual_use, seasonal), timeline
 
@@ -91,6 +92,27 @@ def with_thresholds(tracker: Tracker, readings: Floats, timeline: Timeline) -> T
                 side = np.sign(level[sensor] - usual[sensor])
                 found.append((int(sensor), component, float(level[sensor]), float(side)))
     return tracker.replace(thresholds=tuple(found))
+
+
+def _has_seasons(timeline: Timeline) -> bool:
+    """Whether failures rise at the same time of every year. One bad spell is not a season.
+
+    This is an F test of a yearly wave in the log rates of sixths of a year, about each year's own.
+    """
+    sixth = ((timeline.ends[-1] - timeline.ends) * 6 // YEAR).astype(int)
+    years = (sixth.max() + 1) // 6
+    if years < 2:
+        return False
+    failures = (timeline.periods.failed.any(-1) & timeline.watched).sum(1)
+    counts, exposure = (
+        np.bincount(sixth, x)[: 6 * years] for x in (failures, timeline.watched.sum(1))
+    )
+    rates = np.log((counts + 0.5) / (exposure + 1)).reshape(years, 6)
+    rates -= rates.mean(1, keepdims=True)
+    explained = np.abs(np.fft.rfft(rates.mean(0))[1]) ** 2 * years / 3
+    freedom = 5 * years - 2
+    ratio = (explained / 2) / (((rates**2).sum() - explained) / freedom + 1e-12)
+    return bool(scipy.stats.f.sf(ratio, 2, freedom) < _SEASON_P_VALUE)
 
 
 def _sampling(data: FleetData) -> tuple[bool, float, float]:

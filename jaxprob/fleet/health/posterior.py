@@ -195,7 +195,7 @@ class ChainPosterior(NamedTuple):
         real, on_device = everyone.watched.any(0), jax.device_put(everyone)
 
         def by_asset(offsets: Floats) -> Floats:
-            return np.asarray(_filtered(chain_at(self.start, offsets), on_device))[real]
+            return np.compress(real, _filtered(chain_at(self.start, offsets), on_device))
 
         terms = np.array(in_threads(by_asset, self.offsets.reshape(-1, len(_SCALES))), float)
         drawn = {"history": terms.reshape(*self.offsets.shape[:2], -1)}
