@@ -2,7 +2,6 @@
 
 import math
 from collections import deque
-from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -15,12 +14,12 @@ from jaxprob.fleet.features import WHOLE, build_timeline
 from jaxprob.fleet.features.cleaning import Flags
 from jaxprob.fleet.following import Snapshot, follow, read_inputs
 from jaxprob.fleet.health import FleetState
-from jaxprob.fleet.health.model import LEADS
 from jaxprob.fleet.migration import completed
 from jaxprob.fleet.model import FleetModel
-from jaxprob.fleet.policy import alerts, reasons
-from jaxprob.fleet.policy.rule import PLANS_BETWEEN_LOOKS, ServiceRule, wants_service
-from jaxprob.fleet.risk import Forecast, Inputs
+from jaxprob.fleet.policy import actions, alerts, causes, reasons
+from jaxprob.fleet.policy.assessment import Assessment, name_health, risk_of
+from jaxprob.fleet.policy.rule import ServiceRule, wants_service
+from jaxprob.fleet.policy.trouble import Lookout, Trouble
 from jaxprob.fleet.risk.model import at_lead, remaining_life
 
 _COLUMNS = (
@@ -28,26 +27,10 @@ _COLUMNS = (
     *("expected_saving", "reason", "model", "station", "age", "down", "p_wear", "p_model"),
     *("component", "alert"),
 )
-_FAILING_RISK = 0.1
-# Wear is visible once the damage index is probably this high, or the signs treble the hazard.
-_VISIBLE_WEAR, _VISIBLE_FACTOR = 1.5, 3.0
 # An asset is urgent if it is this likely to fail before an order can be carried out.
 _URGENT_RISK = 0.5
-
-
-class Assessment(NamedTuple):
-    """What the model makes of a moment. Arrays are `(assets, components)`.
-
-    Attributes:
-        hazard: Within the fleet's horizon as it is now set.
-        saving: From ordering a service now, and `look`, from an inspection first. Both are money.
-    """
-
-    inputs: Inputs
-    forecast: Forecast
-    hazard: Floats
-    saving: Floats
-    look: Floats
+# An asset is suspect if its signs of wear multiply its hazard by this much.
+_SUSPECT_FACTOR = 2.0
 
 
 class Planner:
@@ -85,67 +68,97 @@ class Planner:
 
     def plan(self, moment: Snapshot) -> pl.DataFrame:
         """One row for each asset that is installed and not retired, the most worthwhile first."""
-        config, now, found = self.data.config, moment.now, self.assess(moment)
+        model, config, now = self.model, self.data.config, moment.now
         state: FleetState = jax.device_get(moment.memory.fleet)
-        forecast, unit = found.forecast, config.period / config.clock.unit
+        found = self.assess(moment)
         trouble = self._trouble(moment, state, found)
         working = ~now.down & ~trouble.gone
-        wanted = wants_service(found.saving, _risk(found.hazard), config.policy.service_above)
+        wanted = wants_service(found.saving, risk_of(found.hazard), config.policy.service_above)
         wanted &= working[:, None]
-        # The part that a row speaks of: the one most worth servicing, or else the riskiest.
-        leading = np.where(
-            wanted.any(1), np.where(wanted, found.saving, -np.inf).argmax(1), found.hazard.argmax(1)
-        )
-        raised = (forecast.hazard - forecast.sound).clip(min=0) / forecast.hazard
-        p_wear = _risk((raised * found.hazard).sum(1))
-        longest = self.in_horizons(config.max_life or math.inf)
-        lives = (
-            np.array(remaining_life(forecast.curve.sum(1), longest)) * self.layout.horizon * unit
-        )
-        too_late = _risk(at_lead(forecast.curve.sum(1), self.in_horizons(config.crew.lead_time)))
-        names = [name or "other" for name in self.layout.components]
-        parts = (
-            {}
-            if self.layout.components == (WHOLE,)
-            else {f"p_fail_{n}": _risk(h) for n, h in zip(names, found.hazard.T, strict=True)}
-        )
-        frame = self.data.assets.with_columns(
+        part_risks = self._part_risks(found)
+
+        rows = self.data.assets.with_columns(
             row=pl.int_range(pl.len()),
             as_of=pl.lit(config.clock.show(moment.as_of)),
-            p_fail=_risk(found.hazard.sum(1)),
-            p_wear=p_wear,
-            p_model=_risk(at_lead(forecast.unadjusted.sum(1), self.in_horizons(config.horizon))),
-            health=self._health(state, found, trouble, p_wear),
-            **dict(zip(("life_mean", "life_low", "life_high"), lives, strict=True)),
-            expected_saving=np.where(
-                wanted.any(1), (wanted * found.saving).sum(1), found.saving.max(1)
-            ),
-            age=now.age[np.arange(len(leading)), leading].astype(float) * unit,
-            quiet=now.quiet * unit,
+            health=name_health(found, trouble, model.monitor, state, warns=model.risk.warns),
+            urgent=working & (self._risk_in_lead_time(found) >= _URGENT_RISK),
+            look=working & actions.worth_a_look(found, self.data, moment.as_of, now),
             down=now.down,
-            gone=trouble.gone,
-            vouched=trouble.vouched,
-            wanted=wanted.any(1),
-            urgent=(too_late >= _URGENT_RISK) & working,
-            look=self._worth_a_look(moment, found) & working,
-            unusual=pl.Series(trouble.unusual),
-            untrusted=pl.Series(trouble.untrusted),
-            **parts,
+            quiet=self._in_units(now.quiet),
+            **{name: pl.Series(values) for name, values in trouble._asdict().items()},
+            **self._forecast_columns(found),
+            **self._work_columns(moment, found, wanted),
+            **part_risks,
         )
-        ranked = frame.filter(self._listed(moment)).sort(
+        rows = rows.filter(self._listed(moment)).sort(
             pl.col("down") | pl.col("gone"), -pl.col("expected_saving"), maintain_order=True
         )
-        acted = ranked.with_columns(action=self._action()).with_columns(alert=_alert(ranked))
-        rows = acted["row"].to_numpy()
-        acted = acted.with_columns(**self._causes(moment, state, found, acted, leading[rows]))
-        order = np.argsort(-found.saving[rows], axis=1)
-        chosen = [
-            ", ".join(names[c] for c in own if wanted[row, c]) if parts and serviced else None
-            for row, own, serviced in zip(rows, order, acted["action"] == "service", strict=True)
-        ]
-        return acted.with_columns(
-            reason=reasons.explain(acted, config), component=pl.Series(chosen, dtype=pl.String)
-        ).select(*_COLUMNS, *parts)
+        rows = rows.with_columns(action=actions.action(config))
+        rows = causes.with_signs(rows, model.monitor, model.risk, state, now, found.inputs)
+        rows = rows.with_columns(
+            alert=alerts.alert(rows),
+            component=pl.when(action="service").then("wanted_parts"),
+            renewed_by=causes.renewed_by(rows, now, moment.as_of, config.period),
+        )
+        rows = rows.with_columns(reason=reasons.explain(rows, config))
+        return rows.select(*_COLUMNS, *part_risks)
+
+    def _forecast_columns(self, found: Assessment) -> dict[str, Floats]:
+        """The risks and the remaining life of each asset as a whole."""
+        config, forecast = self.data.config, found.forecast
+        lives = remaining_life(forecast.curve.sum(1), self.in_horizons(config.max_life or math.inf))
+        mean, low, high = (self._in_units(life * self.layout.horizon) for life in lives)
+        unadjusted = at_lead(forecast.unadjusted.sum(1), self.in_horizons(config.horizon))
+        return {
+            "p_fail": found.p_fail,
+            "p_wear": found.p_wear,
+            "p_model": risk_of(unadjusted),
+            "life_mean": mean,
+            "life_low": low,
+            "life_high": high,
+        }
+
+    def _work_columns(
+        self, moment: Snapshot, found: Assessment, wanted: Flags
+    ) -> dict[str, pl.Series]:
+        """What servicing the `(assets, components)` that are `wanted` would save, and on what."""
+        any_wanted, saving = wanted.any(1), found.saving
+        # The part that a row speaks of: the one most worth servicing, or else the riskiest.
+        best = np.where(wanted, saving, -np.inf).argmax(1)
+        part = np.where(any_wanted, best, found.hazard.argmax(1))
+        age = moment.now.age[np.arange(len(part)), part].astype(float)
+        listed: list[str | None] = [None] * len(part)
+        if names := self._part_names:
+            for row in np.flatnonzero(any_wanted):
+                by_saving = np.argsort(-saving[row])
+                listed[row] = ", ".join(names[c] for c in by_saving if wanted[row, c])
+        total = np.where(any_wanted, (wanted * saving).sum(1), saving.max(1))
+        return {
+            "wanted": pl.Series(any_wanted),
+            "wanted_parts": pl.Series(listed, dtype=pl.String),
+            "expected_saving": pl.Series(total),
+            "part": pl.Series(part),
+            "leading": pl.Series(self.layout.components).gather(part),
+            "age": pl.Series(self._in_units(age)),
+        }
+
+    @property
+    def _part_names(self) -> list[str]:
+        """As a plan shows them. An asset that is one piece has none."""
+        components = self.layout.components
+        return [] if components == (WHOLE,) else [name or "other" for name in components]
+
+    def _part_risks(self, found: Assessment) -> dict[str, Floats]:
+        named = enumerate(self._part_names)
+        return {f"p_fail_{name}": risk_of(found.hazard[:, part]) for part, name in named}
+
+    def _risk_in_lead_time(self, found: Assessment) -> Floats:
+        lead = self.in_horizons(self.data.config.crew.lead_time)
+        return risk_of(at_lead(found.forecast.curve.sum(1), lead))
+
+    def _in_units(self, periods: Floats) -> Floats:
+        """In days, or in the data's own unit of time."""
+        return periods * (self.data.config.period / self.data.config.clock.unit)
 
     def _costs(self, kind: str) -> Floats:
         """`(assets, components)`: a component's own cost, or else its asset's."""
@@ -161,128 +174,19 @@ class Planner:
         ended = now.failures.any(1) & (self.data.config.after_failure == "retired")
         return np.array((installed | now.present) & ~retired & ~ended)
 
-    def _trouble(self, moment: Snapshot, state: FleetState, found: Assessment) -> alerts.Trouble:
+    def _trouble(self, moment: Snapshot, state: FleetState, found: Assessment) -> Trouble:
         assert self.model.limits is not None
-        return alerts.find_trouble(
+        return Lookout(
             self.model.monitor.tracker,
             self.model.limits,
             state.tracks,
             moment.now,
             self.data.config,
             models=self.register[:, 0],
-            suspect=found.forecast.hazard.sum(1) > 2 * found.forecast.sound.sum(1),
+            suspect=found.raised_by(_SUSPECT_FACTOR),
             warns=self.model.risk.warns,
             needs_baseline=bool(self.model.monitor.modes),
-        )
-
-    def _health(
-        self, state: FleetState, found: Assessment, trouble: alerts.Trouble, p_wear: Floats
-    ) -> pl.Series:
-        """`healthy` is earned by recent readings that can be trusted. It is never the default."""
-        forecast, warns = found.forecast, self.model.risk.warns
-        worn = forecast.hazard.sum(1) > _VISIBLE_FACTOR * forecast.sound.sum(1)
-        worn &= forecast.hazard.sum(1) > np.median(forecast.hazard.sum(1))
-        for mode, own in zip(self.model.monitor.modes, state.wear, strict=True):
-            heights = np.asarray(mode.chain.heights)
-            visible = np.resize(heights - heights[0] > _VISIBLE_WEAR, len(own.expected))
-            worn |= visible @ own.expected > 0.5
-        calm = np.array(trouble.unusual) == ""
-        cases = {
-            "unknown": trouble.gone | (not warns),
-            "failing": p_wear >= _FAILING_RISK,
-            "worn": worn | (trouble.vouched & (_risk(found.hazard.sum(1)) > _URGENT_RISK)),
-            "healthy": trouble.vouched & calm,
-        }
-        return pl.Series(np.select(list(cases.values()), list(cases), "unknown"))
-
-    def _worth_a_look(self, moment: Snapshot, found: Assessment) -> Flags:
-        config, policy = self.data.config, self.data.config.policy
-        since_look = np.full(len(found.hazard), np.inf)
-        if config.costs.inspection is None:
-            return np.zeros(len(since_look), bool)
-        looks = self.data.events.filter(pl.col("time") < moment.as_of, event="inspection")
-        np.minimum.at(
-            since_look, looks["asset"].to_numpy(), moment.as_of - looks["time"].to_numpy()
-        )
-        doubtful = found.look.sum(1) > config.costs.inspection
-        if policy.inspect_above:
-            doubtful = _risk(found.hazard.sum(1)) > policy.inspect_above
-        unseen = np.minimum(since_look, moment.now.age.max(1) * config.period)
-        due = unseen >= (policy.inspect_every or np.inf)
-        return np.array(due | (doubtful & (since_look > PLANS_BETWEEN_LOOKS * config.horizon)))
-
-    def _action(self) -> pl.Expr:
-        service = pl.col("wanted")
-        # The value of a look already weighs it against a service; a fixed threshold does not.
-        if self.data.config.policy.service_above is None:
-            service &= ~pl.col("look")
-        if (most := self.data.config.crew.max_services) is not None:
-            service &= service.cum_sum() <= most
-        otherwise = pl.when("look").then(pl.lit("inspect")).otherwise(pl.lit("wait"))
-        return pl.when(service).then(pl.lit("service")).otherwise(otherwise)
-
-    def _causes(
-        self,
-        moment: Snapshot,
-        state: FleetState,
-        found: Assessment,
-        plan: pl.DataFrame,
-        leading: np.ndarray,
-    ) -> dict[str, pl.Series]:
-        """For each row of a plan, the words from which `reasons.explain` builds its reason."""
-        monitor, now, rows = self.model.monitor, moment.now, plan["row"].to_numpy()
-        notable = (
-            (plan["action"] != "wait") | plan["wanted"] | plan["health"].is_in(["worn", "failing"])
-        )
-        signs, drivers = [""] * len(rows), [""] * len(rows)
-        for component, hazard in enumerate(self.model.risk.hazards):
-            places = np.flatnonzero(notable.to_numpy() & (leading == component))
-            own = Inputs(*(values[rows[places]] for values in found.inputs))
-            effects = self.model.risk.drivers(own, component) if len(places) else {}
-            for number, (place, row) in enumerate(zip(places, rows[places], strict=True)):
-                if hazard.modes:
-                    mode = max(hazard.modes, key=lambda m: own.wear[number, m, len(LEADS) // 4])
-                    weights, excess = monitor.modes[mode].index.weights, state.tracks.excess[row]
-                    signs[place] = reasons.wear_signs(monitor.tracker, weights, np.asarray(excess))
-                sizes = {source: effect[number] for source, effect in effects.items()}
-                drivers[place] = reasons.learned_signs(
-                    sizes, now.failures[row, component], signs[place]
-                )
-        age, since_failure = now.age[rows, leading], now.since_failure[rows, leading]
-        installed = (moment.as_of - plan["installed"].to_numpy()) / self.data.config.period
-        origins = {
-            "its last failure": np.isclose(since_failure, age),
-            "it was installed": np.isclose(installed, age),
-            "its record began": np.isnan(installed) & (age >= now.on_record[rows] - 1),
-        }
-        return {
-            "signs": pl.Series(signs, dtype=pl.String),
-            "drivers": pl.Series(drivers, dtype=pl.String),
-            "leading": pl.Series(np.array(self.layout.components)[leading], dtype=pl.String),
-            "renewed_by": pl.Series(
-                np.select(list(origins.values()), list(origins), "its last service")
-            ),
-        }
-
-
-def _risk(hazard: Floats) -> Floats:
-    return np.array(-np.expm1(-hazard).clip(1e-6 - 1, -1e-9))
-
-
-def _alert(plan: pl.DataFrame) -> pl.Expr:
-    """Unusual readings need no alert where the model has priced them and ordered a service."""
-    priced = (pl.col("action") == "service") & pl.col("health").is_in(["worn", "failing"])
-    priced &= not alerts.is_fleet_wide((plan["unusual"] != "").to_numpy())
-    urgent = pl.lit("Urgent: it will probably fail within the crew's lead time.")
-    sentences = (
-        pl.when("urgent").then(urgent),
-        pl.when(~priced).then("unusual"),
-        pl.col("untrusted"),
-    )
-    joined = pl.concat_str(
-        [s.replace("", None) for s in sentences], separator=" ", ignore_nulls=True
-    )
-    return joined.replace("", None)
+        ).trouble()
 
 
 def plan(model: FleetModel, data: FleetData, as_of: Time | None = None) -> pl.DataFrame:

@@ -174,7 +174,8 @@ class Tracker(Record):
         readings = self.period_rules.apply(jnp.concatenate([means[:, :conditions], filled], -1))
         weather = self._weather(tracks, readings - trusted.offset)
         settled = tracks.baseline.seen >= _EXCESS_MEMORY
-        known = trust.Reference(jnp.where(settled, tracks.baseline.level, jnp.nan), tracks.last)
+        usual = jnp.where(settled, tracks.baseline.level, jnp.nan)
+        known = trust.Reference(usual, tracks.last, tracks.levels.mean[-1])
         patience = _HORIZONS_TO_ACCEPT_A_SHIFT * layout.horizon
         trusted, readings = trust.set_aside_shifts(
             self.trust_rules, trusted, readings - weather, known, patience

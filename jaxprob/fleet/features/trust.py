@@ -18,8 +18,10 @@ _SAMPLE_STRETCHES, _STRETCH_ROWS, _SAMPLE_CELLS = 40, 2500, 200_000
 # A sensor is stuck, or silent, once that has lasted this many times its 99% quantile.
 _STUCK_FACTOR, _FEWEST_STUCK, _FEWEST_SILENT = 3, 3, 2
 # In standard deviations of the noise: a move away from wear that no real change would explain,
-# the least sign of wear in another sensor, and how near a reading must come to count as restored.
+# the least sign of wear, and how near a reading must come to count as restored.
 _SHIFT, _WORN, _RESTORED = 6.0, 2.5, 3.0
+# The least change from one reading to the next that is called a jump.
+_SUDDEN = 4.0
 
 
 class Fault(IntEnum):
@@ -51,14 +53,16 @@ class TrustRules(Record):
 
 
 class TrustState(Record):
-    """`(assets, sensors)` arrays. `shifted_for` and `offset` cover condition sensors alone.
+    """`(assets, sensors)` arrays. Those from `shifted_for` to `offset` cover conditions alone.
 
     Attributes:
         held: The last value, if its period had only one.
         run: How many readings in a row have had that value.
         wild_for: How many periods in a row have been wild.
         stale: The periods that the asset has run since this sensor was last read. NaN before then.
-        shifted_for: The periods since it jumped away from wear, or 0.
+        shifted_for: The periods for which it has been set aside for moving away from wear, or 0.
+        jumped: Whether that move was sudden and went beyond its recent level, as a probe's does.
+        latest: Its last reading, trusted or not.
         offset: What is taken off a sensor whose jump has lasted, as a new probe's does.
         fault: A `Fault`.
     """
@@ -68,6 +72,8 @@ class TrustState(Record):
     wild_for: Array
     stale: Array
     shifted_for: Array
+    jumped: Array
+    latest: Array
     offset: Array
     fault: Array
 
@@ -76,7 +82,17 @@ class TrustState(Record):
         """Before any reading."""
         zeros, blank = jnp.zeros((assets, sensors)), jnp.full((assets, sensors), jnp.nan, float)
         narrow = zeros[:, :conditions]
-        return cls(blank, zeros, zeros, blank, narrow, narrow, zeros.astype(jnp.int8))
+        return cls(
+            held=blank,
+            run=zeros,
+            wild_for=zeros,
+            stale=blank,
+            shifted_for=narrow,
+            jumped=narrow > 0,
+            latest=blank[:, :conditions],
+            offset=narrow,
+            fault=zeros.astype(jnp.int8),
+        )
 
 
 def screen(rules: TrustRules, state: TrustState, now: Summaries) -> tuple[TrustState, Array]:
@@ -118,18 +134,21 @@ class Reference(NamedTuple):
     Attributes:
         usual: Its own usual level, NaN while that is being learned.
         last: Its last trusted reading.
+        recent: The mean of its trusted readings over the last few horizons.
     """
 
     usual: Array
     last: Array
+    recent: Array
 
 
 def set_aside_shifts(
     rules: TrustRules, state: TrustState, readings: Array, known: Reference, patience: float
 ) -> tuple[TrustState, Array]:
-    """Blank a sensor that jumps away from wear, so that it cannot cancel the others' warning.
+    """Blank a sensor that moves away from wear, so that it cannot cancel the others' warning.
 
-    After `patience` periods the jump is taken for a new probe, and is subtracted from then on.
+    A slow drift, or the end of a passing rise, is blanked too, but only a jump is called a fault.
+    After `patience` periods the move is taken for a new probe, and is subtracted from then on.
     """
     readings = readings - state.offset
     toward_wear, step = (readings - known.usual) * rules.harm, (readings - known.last) * rules.harm
@@ -139,10 +158,15 @@ def set_aside_shifts(
     lasts = (state.shifted_for > 0) & ~(step > -_RESTORED)
     shifted_for = jnp.where(lasts, state.shifted_for + 1, begins & rules.smooth)
     settled = (shifted_for > patience) & ~jnp.isnan(step)
+    sudden = (readings - state.latest) * rules.harm < -_SUDDEN
+    beyond_recent = ~((readings - known.recent) * rules.harm > -_WORN)
+    jumped = (shifted_for > 0) & (state.jumped | (sudden & beyond_recent))
     fault = state.fault[:, : len(rules.harm)]
-    fault = jnp.where((shifted_for > 0) & (fault == Fault.NONE), jnp.int8(Fault.SHIFTED), fault)
+    fault = jnp.where(jumped & (fault == Fault.NONE), jnp.int8(Fault.SHIFTED), fault)
     following = state.replace(
         shifted_for=jnp.where(settled, 0, shifted_for),
+        jumped=jumped & ~settled,
+        latest=jnp.where(jnp.isnan(readings), state.latest, readings),
         offset=state.offset + jnp.where(settled, readings - known.last, 0),
         fault=state.fault.at[:, : len(rules.harm)].set(fault),
     )

@@ -44,7 +44,9 @@ def _reason(row: dict[str, Any], config: Config) -> str:
     if row["down"]:
         return "Down: it has failed and sent no reading since. The risk shown is after repair."
     raised = f"Its risk is raised by {row['drivers']}." if row["drivers"] else ""
-    return " ".join(filter(None, [_condition(row, config), raised, _advice(row, config)]))
+    doubted = f"Left out, for moving away from wear: {row['doubted']}." if row["doubted"] else ""
+    sentences = [_condition(row, config), doubted, raised, _advice(row, config)]
+    return " ".join(filter(None, sentences))
 
 
 def _condition(row: dict[str, Any], config: Config) -> str:
@@ -86,4 +88,7 @@ def _advice(row: dict[str, Any], config: Config) -> str:
         return "Worth servicing, but the crew's limit is taken up by larger savings."
     if row["expected_saving"] > 0:
         return "A service would pay, but its risk is under your threshold."
-    return "Waiting still costs less." if row["health"] in ("worn", "failing") else ""
+    if row["health"] not in ("worn", "failing"):
+        return ""
+    caveat = "" if row["vouched"] else ", as far as the trusted readings show"
+    return f"Waiting still costs less{caveat}."
