@@ -72,6 +72,7 @@ def without_failures(data, *_, keep=0):
 
 HARMS = {
     "load is blank": partial(overwrite, days=30, load=None),
+    "load reads 0": partial(overwrite, days=30, load=0),
     "vibration is blank": partial(overwrite, days=30, vibration=None),
     "load is in percent": partial(overwrite, days=30, load=100 * LOAD),
     "every sensor reads -9999": partial(overwrite, days=30, **dict.fromkeys(SENSORS, -9999)),

@@ -105,8 +105,12 @@ def measure(seed, folder, fit=fleet.fit):
         "Damaged: true risk over 50%, healthy, no alert": (grave["reassured"].sum(), grave.height),
         "Clean: sound weeks alerted": false_alarms(clean),
     }
-    for name, until in (("No failures logged", fitted), (f"Fitted on {FIRST_WEEKS} weeks", first)):
-        plans = weekly_plans(fit(unlogged, show(until)), unlogged, truth, until)
+    untaught = {
+        "No failure is ever logged": (fitted, unlogged),
+        f"Fitted on {FIRST_WEEKS} weeks with no failure": (first, data),
+    }
+    for name, (until, later) in untaught.items():
+        plans = weekly_plans(fit(unlogged, show(until)), later, truth, until)
         figures[f"{name}: wear failures alerted a week before"] = warned(plans, data)
         figures[f"{name}: sound weeks alerted"] = false_alarms(plans)
     return figures

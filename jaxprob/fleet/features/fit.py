@@ -42,7 +42,7 @@ def fit_tracker(data: FleetData, until: float, *, echo: float = 0.0) -> tuple[Tr
     repeats = stuck_after = np.zeros(0)
     if data.sensors:
         dense, gap, long_gap = _sampling(data)
-        repeats, stuck_after = measure_runs(data.sensors, names)
+        repeats, stuck_after = measure_runs(data.sensors, names, config.period)
         rules = fit_row_rules(data, repeats, dense=dense)
     layout = Layout(
         rules, _components(data), common_marks(data), dense, gap, long_gap, config.horizon_periods

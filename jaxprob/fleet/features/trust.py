@@ -180,18 +180,25 @@ class Runs(NamedTuple):
     stuck_after: Floats
 
 
-def measure_runs(readings: Readings, names: tuple[str, ...]) -> Runs:
+def measure_runs(readings: Readings, names: tuple[str, ...], period: float) -> Runs:
     """How long each sensor usually holds a value, in evenly spread stretches of the history."""
     starts = np.linspace(0, max(len(readings) - _STRETCH_ROWS, 0), _SAMPLE_STRETCHES).astype(int)
     positions = np.unique(starts[:, None] + np.arange(min(_STRETCH_ROWS, len(readings))))
     sample, repeats, longest = readings.take(positions), [], []
+    opens_period = pl.struct("asset", pl.col("time") // period).is_first_distinct()
     for name in names:
-        runs = sample.drop_nulls(name).select(pl.struct("asset", name).rle()).to_series()
-        lengths = runs.struct.field("len").to_numpy().astype(float)
-        assets = sample.drop_nulls(name)["asset"].n_unique()
-        repeats.append(1 - (len(lengths) - assets) / max(lengths.sum() - assets, 1))
-        longest.append(np.quantile(lengths, 0.99) if len(lengths) else np.inf)
+        rows = sample.select("asset", "time", value=name).drop_nulls()
+        lengths = rows.select(pl.struct("asset", "value").rle()).to_series().struct.field("len")
+        longest.append(np.quantile(lengths.to_numpy(), 0.99) if len(lengths) else np.inf)
+        # A coarse or filled-forward sensor repeats from row to row, but not from period to period.
+        repeats.append(min(_share_repeated(rows), _share_repeated(rows.filter(opens_period))))
     return Runs(np.array(repeats), np.maximum(_STUCK_FACTOR * np.array(longest), _FEWEST_STUCK))
+
+
+def _share_repeated(rows: pl.DataFrame) -> float:
+    """Of the rows that follow another from their asset. With none, nothing has changed."""
+    same = (pl.col("value") == pl.col("value").shift()).over("asset")
+    return float(rows.select(same.mean().fill_null(1)).item())
 
 
 def find_spiky(wild: Flags) -> Flags:

@@ -15,6 +15,11 @@ FALSE_ALARM_RATE = 0.008
 
 # In standard deviations of the noise: no limit is lower, and this one serves until there are data.
 _LEAST_LIMIT, _UNTAUGHT_LIMIT = 2.5, 5.0
+# Two sensors that move together need not go so far. Their limit is this many times the 90%
+# quantile, and never less than the floor: a higher quantile would hold the unlogged wear itself.
+_TOGETHER_FACTOR, _LEAST_TOGETHER, _FEWEST_FOR_TOGETHER = 2.0, 1.75, 100
+# The median departure of a sound sensor.
+_USUAL_DEPARTURE = 0.5
 # The horizons before a failure or a service, in which an asset may not have been sound.
 _RUN_UP = 6
 _HEADLINES = {
@@ -35,9 +40,12 @@ class Limits(Record):
 
     Attributes:
         departure: `(conditions,)` in standard deviations of the noise.
+        together: `(conditions,)` likewise, when two sensors or more are on the move at once.
+            Infinite once the model has learned to price such moves.
     """
 
     departure: Floats
+    together: Floats | float = np.inf
 
     @classmethod
     def fit(cls, landmarks: Landmarks, departures: Floats, horizon: int, *, taught: bool) -> Self:
@@ -48,15 +56,25 @@ class Limits(Record):
         """
         sizes, time = np.abs(departures), landmarks.time.min(1)
         sound = (time >= np.minimum(_RUN_UP * horizon, landmarks.back)) & (landmarks.weight > 0)
+        together = np.inf if taught else _limit_together(sizes[sound])
         if not taught:
             high, later = (sizes > _LEAST_LIMIT).any(1), landmarks.later(2 * horizon)
             lasting = np.flatnonzero((later >= 0) & high & high[later])
             sound[lasting] = sound[later[lasting]] = False
         alpha = FALSE_ALARM_RATE / max(sizes.shape[1], 1)
         if sound.sum() < 2 / alpha:
-            return cls(np.full(sizes.shape[1], _UNTAUGHT_LIMIT))
+            return cls(np.full(sizes.shape[1], _UNTAUGHT_LIMIT), together)
         limits = [float(conformal.quantile(column, alpha=alpha)) for column in sizes[sound].T]
-        return cls(np.maximum(limits, _LEAST_LIMIT))
+        return cls(np.maximum(limits, _LEAST_LIMIT), together)
+
+
+def _limit_together(sizes: Floats) -> Floats | float:
+    """`Limits.together`, from the second largest of each row's `(rows, conditions)` departures."""
+    if len(sizes) < _FEWEST_FOR_TOGETHER or sizes.shape[1] < 2:
+        return _LEAST_LIMIT
+    scale = np.maximum(np.median(sizes, axis=0), _USUAL_DEPARTURE)
+    second = np.sort(sizes / scale, axis=1)[:, -2]
+    return np.maximum(_TOGETHER_FACTOR * np.quantile(second, 0.9) * scale, _LEAST_TOGETHER)
 
 
 def alert(plan: pl.DataFrame) -> pl.Expr:

@@ -21,6 +21,8 @@ _FEWEST_PEERS = 8
 _PEER_FALSE_ALARM_RATE = FALSE_ALARM_RATE / 8
 # A departure has levelled off when less than this share of it is recent.
 _LEVELLED_OFF = 0.25
+# A sensor is on the move when it has gone this share of `Limits.together` recently.
+_ON_THE_MOVE = 0.6
 _FAULTS = {
     Fault.STUCK: "is stuck",
     Fault.OUT_OF_RANGE: "reads far outside its range",
@@ -125,11 +127,14 @@ class Lookout:
         """`(assets, conditions)` the departures that are past their limits, and otherwise 0."""
         excess = np.where(self._stale[:, None], 0, self.tracks.excess)
         fast, _, slow = self._levels
+        size = np.minimum(np.abs(excess), np.abs(excess - self._deeper_season(excess)))
+        recent = (fast - slow) * np.sign(excess)
         # Wear goes on growing. A modest departure that has levelled off is a new way of running.
-        levelled_off = np.abs(fast - slow) < _LEVELLED_OFF * np.abs(excess)
-        limit = np.where(levelled_off, 2, 1) * self.limits.departure
-        far = np.minimum(np.abs(excess), np.abs(excess - self._deeper_season(excess))) > limit
-        return np.where(far, excess, 0)
+        levelled_off = recent < _LEVELLED_OFF * np.abs(excess)
+        alone = size > np.where(levelled_off, 2, 1) * self.limits.departure
+        moving = (size > self.limits.together) & (recent > _ON_THE_MOVE * self.limits.together)
+        together = moving & (moving.sum(1, keepdims=True) >= 2)
+        return np.where(alone | together, excess, 0)
 
     def _deeper_season(self, excess: Floats) -> Floats:
         """`(conditions,)` what the fleet shares, up to as much again as its history has shown.
@@ -174,11 +179,11 @@ class Lookout:
         silent = (now.quiet > too_long) & ~now.down
         silent &= np.isfinite(now.quiet) | (now.on_record > layout.stale_after)
         # A dead probe can read as "off". Only a usage column can confirm that an asset is resting.
-        idle = (now.readings.rows > 0) & (now.readings.running == 0) & (now.readings.use != 0)
-        idle &= np.isfinite(unread) & (unread > too_long) & ~now.down
+        useless = (now.quiet <= layout.stale_after) & (now.readings.use != 0) & ~now.down
+        useless &= (np.minimum(unread, now.on_record) > too_long) & bool(self.tracker.conditions)
 
         sentences = [""] * len(silent)
-        for asset in np.flatnonzero(silent | faults.any(1) | idle | self._began_late):
+        for asset in np.flatnonzero(silent | faults.any(1) | useless | self._began_late):
             if silent[asset]:
                 quiet = now.quiet[asset]
                 length = f"for {self._length(quiet)}" if np.isfinite(quiet) else "at all"
@@ -188,9 +193,9 @@ class Lookout:
                 named = zip(self.tracker.names, faults[asset], strict=True)
                 listed = join([f"{name} {_FAULTS[fault]}" for name, fault in named if fault])
                 sentences[asset] = f"Sensor fault: {listed}."
-            elif idle[asset]:
-                length = self._length(unread[asset])
-                sentences[asset] = f"Idle: by its readings, it has been switched off for {length}."
+            elif useless[asset]:
+                length = self._length(min(unread[asset], now.on_record[asset]))
+                sentences[asset] = f"Idle: its readings have said off, or been blank, for {length}."
             else:
                 length = self._length(followed[asset])
                 sentences[asset] = f"Short history: its readings began only {length} ago."
