@@ -18,8 +18,13 @@ def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
     return dataclasses.field(default=default, kw_only=kw_only, metadata={"static": True})
 
 
+def unsaved(*, default: None = None) -> Any:
+    """Declare a static field that holds code, which `jaxprob.storage` leaves out."""
+    return dataclasses.field(default=default, metadata={"static": True, "unsaved": True})
+
+
 @dataclass_transform(
-    frozen_default=True, eq_default=False, field_specifiers=(static, dataclasses.field)
+    frozen_default=True, eq_default=False, field_specifiers=(static, unsaved, dataclasses.field)
 )
 class Record:
     """Subclasses become frozen dataclasses, registered with JAX and with `jaxprob.storage`.

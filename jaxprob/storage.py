@@ -1,5 +1,6 @@
 """Save and load whatever is fitted: an `.npz` of arrays with a JSON manifest, and no pickle."""
 
+import dataclasses
 import io
 import json
 import zipfile
@@ -85,7 +86,8 @@ def _encode(value: Any, arrays: dict[str, NDArray[Any]]) -> Any:
         case None | bool() | int() | float() | str():
             return value
         case Record() if value.kind in Record.kinds:
-            fields = {name: _encode(field, arrays) for name, field in vars(value).items()}
+            kept = (f.name for f in dataclasses.fields(value) if "unsaved" not in f.metadata)  # type: ignore[arg-type]
+            fields = {name: _encode(getattr(value, name), arrays) for name in kept}
             return {"record": value.kind, "fields": fields}
         case dict():
             return {"dict": [[_encode(k, arrays), _encode(v, arrays)] for k, v in value.items()]}

@@ -9,6 +9,7 @@ from jaxprob._arrays import AnyArray, ArrayLike, epsilon, nan_unless
 from jaxprob._blocks import each_row
 from jaxprob._entry import entry
 from jaxprob._kernel import kernel
+from jaxprob._prediction import RealPrediction
 from jaxprob._record import Record, static
 from jaxprob.conformal._inputs import Rows
 from jaxprob.conformal._rank import parse_alpha
@@ -24,16 +25,18 @@ class Intervals(Record):
         below: How far the interval reaches down, in units of the scale; None if without limit.
         above: How far it reaches up, likewise.
         scaled: Whether it was fitted with a scale for each point.
+        by_std: Whether that scale was the standard deviation of a regressor's prediction.
     """
 
     below: Threshold | None
     above: Threshold | None
     scaled: bool = static()
+    by_std: bool = static(default=False)
 
     @entry
     def predict(
         self,
-        predictions: ArrayLike,
+        predictions: ArrayLike | RealPrediction,
         *,
         scale: ArrayLike | None = None,
         groups: ArrayLike | None = None,
@@ -43,6 +46,9 @@ class Intervals(Record):
 
         Give the test points' `scale`, `groups` and `weights` exactly when the fit had them.
         """
+        if isinstance(predictions, RealPrediction):
+            scale = predictions.std if self.by_std and scale is None else scale
+            predictions = predictions.mean
         rows = Rows(single=True)
         centre = rows.floats(predictions, "predictions")
         return _predict(self, rows, centre, None, scale, groups, weights)
@@ -75,7 +81,7 @@ class QuantileIntervals(Record):
 
 @entry
 def fit_intervals(
-    predictions: ArrayLike,
+    predictions: ArrayLike | RealPrediction,
     targets: ArrayLike,
     alpha: ArrayLike = 0.1,
     *,
@@ -89,7 +95,9 @@ def fit_intervals(
     """Calibrate intervals that hold a new target with probability at least `1 - alpha`.
 
     Args:
-        predictions: `(n,)` predictions for points that the model was not trained on.
+        predictions: `(n,)` predictions for points that the model was not trained on. Given what a
+            regressor of `gp`, `deep`, `models` or `inference` predicts, its `mean` is used, and
+            its `std` as the `scale` unless that is given.
         targets: `(n,)` their true values.
         alpha: The miscoverage rate, or `(a,)` of them.
         scale: `(n,)` positive estimates of each point's difficulty, such as a predicted standard
@@ -106,9 +114,15 @@ def fit_intervals(
         >>> [bound.tolist() for bound in fitted.predict([0, 100])]
         [[-18.0, 82.0], [18.0, 118.0]]
     """
+    by_std = False
+    if isinstance(predictions, RealPrediction):
+        by_std = scale is None
+        scale = predictions.std if by_std else scale
+        predictions = predictions.mean
     rows = Rows(mask)
     centre = rows.floats(predictions, "predictions")
-    return _fit(rows, centre, None, targets, alpha, scale, sides, groups, num_groups, weights)
+    fitted = _fit(rows, centre, None, targets, alpha, scale, sides, groups, num_groups, weights)
+    return fitted.replace(by_std=by_std)
 
 
 @entry

@@ -9,7 +9,7 @@ from jax import Array
 from jax.scipy.stats import norm
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_array, as_floats, require_codes, require_finite
-from jaxprob.deep.predictions import one_a_row
+from jaxprob._prediction import one_a_row
 
 type Likelihood = Literal["categorical", "gaussian", "heteroscedastic"]
 

@@ -5,11 +5,11 @@ import numpy as np
 from jax import Array
 
 from jaxprob import calibration
-from jaxprob._arrays import AnyArray, ArrayLike, as_floats
+from jaxprob._arrays import AnyArray, ArrayLike
 from jaxprob._entry import entry
+from jaxprob._prediction import RealPrediction, errors_from
 from jaxprob._record import Record
-from jaxprob._weights import on_host
-from jaxprob.deep.predictions import ClassPrediction, Prediction, one_a_row
+from jaxprob.deep.predictions import ClassPrediction
 
 
 class ClassReport(Record):
@@ -43,16 +43,34 @@ class RegressionReport(Record):
 
 
 @entry
-def evaluate(prediction: Prediction, y: ArrayLike) -> ClassReport | RegressionReport:
-    """Score a prediction against the `(n,)` targets of rows that the model has not seen."""
-    nll = -prediction.log_prob(y).mean()
+def evaluate(
+    prediction: RealPrediction | ClassPrediction, y: ArrayLike
+) -> ClassReport | RegressionReport:
+    """Score a prediction against the `(n,)` targets of rows that the model has not seen.
+
+    The prediction may come from `deep`, `gp`, `models` or `inference`.
+    """
+    nll = -jnp.mean(prediction.log_prob(y))
     if isinstance(prediction, ClassPrediction):
         probs, labels = prediction.probs, prediction.codes(y)
         curve = calibration.reliability_curve(probs, labels)
         scores = calibration.accuracy(probs, labels), calibration.brier_score(probs, labels)
         return ClassReport(nll, *scores, curve.ece, curve)
-    errors = one_a_row(as_floats(y, "y"), len(prediction.mean)) - on_host(prediction.mean)
-    levels, depth = np.arange(1, 20) / 20, jnp.abs(2 * prediction.cdf(y) - 1)
-    coverage = jnp.where(jnp.isnan(nll), jnp.nan, (depth <= levels[:, None]).mean(axis=1))
+    errors, _ = errors_from(prediction.mean, y)
+    levels = np.arange(1, 20) / 20
+    coverage = jnp.where(jnp.isnan(nll), jnp.nan, _inside(prediction, y, levels).mean(axis=1))
     gap = jnp.abs(coverage - levels).mean()
     return RegressionReport(nll, (errors**2).mean() ** 0.5, gap, levels, coverage, len(errors))
+
+
+def _inside(prediction: RealPrediction, y: ArrayLike, levels: AnyArray) -> Array:
+    """`(levels, n)`: how far each target counts as inside the central interval of each level."""
+    top, half = jnp.asarray(prediction.cdf(y)), levels[:, None] / 2
+    whole = jnp.abs(top - 0.5) <= half
+    if not prediction.is_discrete:
+        return whole
+    # A whole number spans a stretch of the cdf, and counts by the share of it that is inside
+    # (Czado, Gneiting and Held, 2009).
+    bottom = top - jnp.exp(prediction.log_prob(y))
+    overlap = jnp.clip(top - 0.5, -half, half) - jnp.clip(bottom - 0.5, -half, half)
+    return jnp.where(top > bottom, overlap / (top - bottom), whole)

@@ -14,20 +14,26 @@ from jaxprob._arrays import (
     as_array,
     as_cells,
     as_floats,
-    check_level,
     is_traced,
     library,
     nan_unless,
     require,
     require_codes,
-    require_finite,
 )
 from jaxprob._entry import entry
+from jaxprob._prediction import (
+    RealPrediction,
+    check_prob,
+    errors_from,
+    invert_cdf,
+    one_a_row,
+    student_cdf,
+)
 from jaxprob._record import Record, static
 from jaxprob._weights import on_host
 
 
-class RegressionPrediction(Record):
+class RegressionPrediction(Record, RealPrediction):
     """For each of `n` rows, an equal mixture of normal or Student-t parts, in the target's units.
 
     Attributes:
@@ -46,41 +52,25 @@ class RegressionPrediction(Record):
     scales: AnyArray
     dof: AnyArray | None = None
 
-    @property
-    def variance(self) -> AnyArray:
-        """`(n,)` variance of a new observation: the sum of both parts."""
-        return self.aleatoric + self.epistemic
-
-    @property
-    def std(self) -> AnyArray:
-        """`(n,)` standard deviation of a new observation."""
-        return self.variance**0.5
-
     @entry
     def log_prob(self, y: ArrayLike) -> Array:
         """`(n,)` log densities of the targets."""
-        errors, ok = self._errors(y)
+        errors, ok = errors_from(self.mean, y)
         result: Array = _log_density(errors, self.shifts, self.scales, self.dof)
         return nan_unless(ok, result)
 
     @entry
     def cdf(self, y: ArrayLike) -> Array:
         """`(n,)` probabilities of falling below the targets: uniform if calibrated."""
-        errors, ok = self._errors(y)
+        errors, ok = errors_from(self.mean, y)
         result: Array = _cdf(errors, self.shifts, self.scales, self.dof)
         return nan_unless(ok, result)
 
     @entry
     def quantile(self, prob: float) -> AnyArray:
         """`(n,)` values that a new observation falls below with probability `prob`, a static."""
-        if not 0 < prob < 1:
-            raise ValueError(f"prob must be between 0 and 1; got {prob}")
+        check_prob(prob)
         return self.mean + on_host(_quantile(prob, self.std, self.shifts, self.scales, self.dof))
-
-    def interval(self, level: float = 0.9) -> tuple[AnyArray, AnyArray]:
-        """The ends of a central interval for a new observation."""
-        check_level(level)
-        return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
 
     @entry
     def sample(self, key: Array, num_samples: int) -> AnyArray:
@@ -94,11 +84,6 @@ class RegressionPrediction(Record):
             noise = jax.random.t(noise_key, self.dof, shape)
         errors = jnp.asarray(self.shifts)[parts] + jnp.asarray(self.scales)[parts] * noise
         return (self.mean + on_host(errors)).T
-
-    def _errors(self, y: ArrayLike) -> tuple[AnyArray, Array | bool]:
-        # Taken on the host, where a large offset in float64 targets is harmless.
-        targets = one_a_row(as_floats(y, "y"), len(self.mean))
-        return targets - on_host(self.mean), require_finite(targets, "y")
 
 
 class ClassPrediction(Record):
@@ -157,13 +142,6 @@ class ClassPrediction(Record):
 
 
 type Prediction = RegressionPrediction | ClassPrediction
-
-
-def one_a_row(y: AnyArray, num_rows: int) -> AnyArray:
-    """Return `(n,)` or `(n, 1)` targets as `(n,)`."""
-    if y.shape not in ((num_rows,), (num_rows, 1)):
-        raise ValueError(f"y must have shape ({num_rows},), one value a row; got {y.shape}")
-    return on_host(y).reshape(num_rows)
 
 
 @entry
@@ -247,20 +225,9 @@ def _log_density(errors: Array, shifts: Array, scales: Array, dof: Array | None)
 @jax.jit
 def _cdf(errors: Array, shifts: Array, scales: Array, dof: Array | None) -> Array:
     z = (errors - shifts) / scales
-    if dof is None:
-        return special.ndtr(z).mean(axis=0)
-    tail = special.betainc(dof / 2, 0.5, dof / (dof + z * z)) / 2
-    return jnp.where(z < 0, tail, 1 - tail).mean(axis=0)
+    return (special.ndtr(z) if dof is None else student_cdf(z, dof)).mean(axis=0)
 
 
 @jax.jit
 def _quantile(prob: float, std: Array, shifts: Array, scales: Array, dof: Array | None) -> Array:
-    def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-        middle, reach = bracket
-        below = _cdf(middle, shifts, scales, dof) < prob
-        return middle + jnp.where(below, reach, -reach) / 2, reach / 2
-
-    # By Chebyshev's inequality, the quantile is within this reach of the mean.
-    reach = std / jnp.sqrt(jnp.minimum(prob, 1 - prob))
-    middle: Array = jax.lax.fori_loop(0, np.finfo(std.dtype).nmant + 4, halve, (0 * std, reach))[0]
-    return middle
+    return invert_cdf(lambda errors: _cdf(errors, shifts, scales, dof), prob, 0 * std, std)

@@ -23,6 +23,7 @@ from jaxprob._arrays import (
 )
 from jaxprob._columns import is_constant
 from jaxprob._entry import entry
+from jaxprob._prediction import one_a_row
 from jaxprob._record import Record, static
 from jaxprob._weights import on_host
 from jaxprob.deep._columns import Encoder, fit_encoder
@@ -30,7 +31,7 @@ from jaxprob.deep._committee import fit_committee, forward
 from jaxprob.deep._likelihoods import class_nll
 from jaxprob.deep._network import take
 from jaxprob.deep._support import Support, distances, fit_support
-from jaxprob.deep.predictions import ClassPrediction, RegressionPrediction, mix_logits, one_a_row
+from jaxprob.deep.predictions import ClassPrediction, RegressionPrediction, mix_logits
 from jaxprob.deep.training import Training, host_generator
 
 _TEMPERATURES = 2 ** np.linspace(-0.5, 2, 11)

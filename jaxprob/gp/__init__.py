@@ -11,7 +11,8 @@ from jaxprob.gp._kernels import (
     Periodic,
     RationalQuadratic,
 )
-from jaxprob.gp._posterior import Path, Posterior, Prediction, condition, log_likelihood
+from jaxprob.gp._posterior import Path, Posterior, condition, log_likelihood
+from jaxprob.gp._prediction import Prediction
 
 __all__ = [
     "RBF",

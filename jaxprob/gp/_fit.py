@@ -20,7 +20,8 @@ from jaxprob._record import Record
 from jaxprob.gp._inputs import Data, as_data, as_kernel, as_noise, is_fixed
 from jaxprob.gp._kernel import Kernel, version
 from jaxprob.gp._kernels import Matern
-from jaxprob.gp._posterior import Posterior, Prediction, conditioned, evidence
+from jaxprob.gp._posterior import Posterior, conditioned, evidence
+from jaxprob.gp._prediction import Prediction
 
 PRIOR_SPREAD = {"variance": 3.0, "noise": 5.0, "period": 0.5}
 """Standard deviations of the log-normal priors; 1.75 for the other hyperparameters."""

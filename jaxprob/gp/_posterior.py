@@ -34,40 +34,7 @@ from jaxprob.gp._gaussian import (
 )
 from jaxprob.gp._inputs import Data, as_data, as_kernel, as_noise, as_points
 from jaxprob.gp._kernel import Kernel, version
-
-
-class Prediction(Record):
-    """The posterior at each of `m` points, in the units of `y`.
-
-    Attributes:
-        mean: The expected value of the function, and of a new observation.
-        latent_variance: Uncertainty about the function. More data shrink it to zero.
-        predictive_variance: Uncertainty about a new observation: the latent variance plus noise.
-    """
-
-    mean: Array
-    latent_variance: Array
-    predictive_variance: Array
-
-    @property
-    def epistemic(self) -> Array:
-        """`latent_variance`, by the name that other models' predictions give it."""
-        return self.latent_variance
-
-    @property
-    def aleatoric(self) -> Array:
-        """The variance of the noise."""
-        return self.predictive_variance - self.latent_variance
-
-    @property
-    def variance(self) -> Array:
-        """`predictive_variance`, likewise."""
-        return self.predictive_variance
-
-    @property
-    def std(self) -> Array:
-        """The standard deviation of a new observation."""
-        return self.predictive_variance**0.5
+from jaxprob.gp._prediction import Prediction
 
 
 class Posterior(Record):

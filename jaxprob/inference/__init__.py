@@ -1,10 +1,11 @@
 """Fit, check and compare any NumPyro model."""
 
+from jaxprob.inference._prediction import Prediction
 from jaxprob.inference.checks import PredictiveCheck, check
 from jaxprob.inference.comparison import Comparison, Loo, compare, loo
 from jaxprob.inference.diagnostics import Diagnosis, diagnose
 from jaxprob.inference.fitting import fit
-from jaxprob.inference.predictive import Prediction, predict, simulate
+from jaxprob.inference.predictive import predict, simulate
 
 __all__ = [
     "Comparison",

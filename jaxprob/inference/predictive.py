@@ -15,7 +15,6 @@ from xarray import DataTree
 
 from jaxprob._arrays import ArrayLike, as_labels
 from jaxprob._entry import entry
-from jaxprob._record import Record
 from jaxprob._traced import Traced, trace
 from jaxprob.inference import _draws
 from jaxprob.inference._calls import (
@@ -25,6 +24,7 @@ from jaxprob.inference._calls import (
     tracing,
     with_arrays_if_needed,
 )
+from jaxprob.inference._prediction import Mixture, Prediction
 from jaxprob.inference._problem import evaluate, observations
 from jaxprob.inference._sites import (
     Plates,
@@ -41,22 +41,6 @@ from jaxprob.inference._trees import Coords, chosen, dataset
 _USUAL_DRAWS = 1000
 _MOST_VALUES = 50_000_000
 """Unasked, a simulation takes all of a fit's draws only if that gives no more values than this."""
-
-
-class Prediction(Record):
-    """The posterior predictive distribution of each row. What a model cannot give is None.
-
-    Attributes:
-        mean: The expected observation.
-        aleatoric: The variance that would remain if the parameters were known.
-        epistemic: The variance of the mean, from not knowing them.
-        log_prob: The log predictive density of the observations given, by row or by group.
-    """
-
-    mean: Array | None
-    aleatoric: Array | None
-    epistemic: Array | None
-    log_prob: Array | None
 
 
 @entry
@@ -225,8 +209,9 @@ def predict(
             name = _target(site, sites, draws, posterior)
             first, key = jax.tree.map(lambda x: x[0], draws), jax.random.key(seed)
             one = trace(lambda *x: _given_draw(_run(model, *x), name, codes), first, key)
+            mixture = Mixture.of(lambda *x: _run(model, *x)[name], draws, key)
         prediction: Prediction = _average(one, draws, key)
-        return prediction
+        return prediction.replace(mixture=mixture)
 
     action, wide = partial(with_arrays_if_needed, average), _draws.is_float64(posterior)
     prediction = at_needed_precision(action, call, float64=wide)
@@ -279,9 +264,9 @@ def _average(given_draw: Traced, draws: Sites, key: Array) -> Prediction:
                 aleatoric=(1 - share) * so_far.aleatoric + share * new.aleatoric,
                 epistemic=(1 - share) * (so_far.epistemic + share * change**2),
             )
-        if new.log_prob is not None:
-            old, fresh = so_far.log_prob + jnp.log1p(-share), new.log_prob + jnp.log(share)
-            so_far = so_far.replace(log_prob=jnp.logaddexp(old, fresh))
+        if new.scores is not None:
+            old, fresh = so_far.scores + jnp.log1p(-share), new.scores + jnp.log(share)
+            so_far = so_far.replace(scores=jnp.logaddexp(old, fresh))
         return so_far, None
 
     zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, float), given_draw.shapes)

@@ -17,13 +17,14 @@ from jaxprob._arrays import (
     nan_unless,
     require,
     require_finite,
-    same_shape,
 )
 from jaxprob._blocks import on_device
 from jaxprob._columns import Names, by_name, column_names, is_constant
 from jaxprob._entry import entry
 from jaxprob._precision import exact_products
+from jaxprob._prediction import RealPrediction, check_prob, errors_from, invert_cdf, student_cdf
 from jaxprob._record import Record, static
+from jaxprob._weights import on_host
 from jaxprob.models._parts import Priors, Replacing, design_effects, require_rows
 from jaxprob.models.designs import Design
 
@@ -56,7 +57,7 @@ def linear_regression(
         numpyro.sample("targets", dist.Normal(mean, scale), obs=targets)
 
 
-class LinearPrediction(Record):
+class LinearPrediction(Record, RealPrediction):
     """A Student-t for each row, in the targets' units.
 
     Attributes:
@@ -70,18 +71,25 @@ class LinearPrediction(Record):
     epistemic: Array
     dof: Array
 
-    @property
-    def variance(self) -> Array:
-        """The total."""
-        return self.aleatoric + self.epistemic
+    @entry
+    def log_prob(self, y: ArrayLike) -> Array:
+        """The log predictive density of each row."""
+        errors, ok = errors_from(self.mean, y)
+        density: Array = _log_prob(errors, self.variance, self.dof)
+        return nan_unless(ok, density)
 
     @entry
-    def log_prob(self, targets: ArrayLike) -> Array:
-        """The log predictive density of each row."""
-        values = as_floats(targets, "targets")
-        same_shape(targets=values, mean=self.mean)
-        density: Array = _log_prob(values - self.mean, self.variance, self.dof)
-        return density
+    def cdf(self, y: ArrayLike) -> Array:
+        """The probability of falling below each row's target: uniform if calibrated."""
+        errors, ok = errors_from(self.mean, y)
+        below: Array = _cdf(errors, self.variance, self.dof)
+        return nan_unless(ok, below)
+
+    @entry
+    def quantile(self, prob: float) -> AnyArray:
+        """The value that each row's target falls below with probability `prob`, which is static."""
+        check_prob(prob)
+        return self.mean + on_host(_quantile(prob, self.variance, self.dof))
 
 
 class LinearFit(Record):
@@ -123,8 +131,8 @@ class LinearFit(Record):
             raise ValueError(f"x must have {len(self.weights)} features; got {rows.shape[1]}")
         ok = require_finite(rows, "x")
         rise, noise, doubt = _predict(self, on_device(rows - self.x_centre))
-        on_host = isinstance(self.y_centre, np.ndarray | np.generic) and not is_traced(rise)
-        mean = self.y_centre + (np.asarray(rise) if on_host else rise)
+        is_host = isinstance(self.y_centre, np.ndarray | np.generic) and not is_traced(rise)
+        mean = self.y_centre + (np.asarray(rise) if is_host else rise)
         return nan_unless(ok, LinearPrediction(mean, noise, doubt, self.dof))
 
 
@@ -239,3 +247,14 @@ def _log_prob(errors: Array, variance: Array, dof: Array) -> Array:
     peak = -betaln(0.5, finite / 2) - 0.5 * jnp.log(finite * squared_scale)
     heavy = peak - (finite + 1) / 2 * jnp.log1p(errors**2 / (finite * squared_scale))
     return jnp.where(dof == jnp.inf, stats.norm.logpdf(errors, 0, jnp.sqrt(variance)), heavy)
+
+
+@jax.jit
+def _cdf(errors: Array, variance: Array, dof: Array) -> Array:
+    return student_cdf(errors / jnp.sqrt(variance * (1 - 2 / dof)), dof)
+
+
+@jax.jit
+def _quantile(prob: float, variance: Array, dof: Array) -> Array:
+    one = jnp.ones((), variance.dtype)
+    return jnp.sqrt(variance) * invert_cdf(lambda z: _cdf(z, one, dof), prob, 0 * one, one)

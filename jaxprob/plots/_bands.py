@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from scipy.special import ndtri
 
 from jaxprob._arrays import AnyArray, ArrayLike, as_floats
+from jaxprob._prediction import RealPrediction
 from jaxprob.plots._style import BLUE, ORANGE, PALE_BLUE, legend_above, styled
 
 
@@ -15,20 +16,25 @@ def reach(variance: AnyArray, level: float) -> AnyArray:
     return np.asarray(ndtri((1 + level) / 2) * np.sqrt(variance))
 
 
-def draw_bands(
-    ax: Axes | None,
+def uncertainty_bands(
     x: ArrayLike,
-    mean: AnyArray,
-    epistemic: AnyArray,
-    outer: tuple[AnyArray, AnyArray],
-    data: tuple[ArrayLike, ArrayLike] | None,
-    level: float,
+    prediction: RealPrediction,
+    *,
+    data: tuple[ArrayLike, ArrayLike] | None = None,
+    level: float = 0.9,
+    ax: Axes | None = None,
 ) -> Axes:
-    """Draw a mean, a band for its `epistemic` variance, and `outer` bounds for an observation."""
+    """Draw the mean against one input, in a band for the function and one for a new observation.
+
+    `prediction` may come from any regressor. `data` is the inputs and targets to show as dots.
+    """
+    mean = prediction.mean
     position = np.ravel(as_floats(x, "x"))
     if position.shape != mean.shape:
         raise ValueError(f"x must have one value for each of {len(mean)} rows")
-    columns = np.array([position, mean, reach(epistemic, level), *outer])
+    columns = np.array(
+        [position, mean, reach(prediction.epistemic, level), *prediction.interval(level)]
+    )
     at, centre, inner, low, high = columns[:, np.argsort(position)]
     ax, share = styled(ax), f"{level * 100:g}%"
     ax.plot(at, centre, color=BLUE, label="mean")

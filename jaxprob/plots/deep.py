@@ -6,35 +6,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.stats import binom
 
-from jaxprob._arrays import ArrayLike
 from jaxprob.deep import (
     ClassReport,
     ConfidenceReport,
     Deferral,
     Detection,
-    RegressionPrediction,
     RegressionReport,
     RiskCoverage,
 )
-from jaxprob.plots._bands import draw_bands
+from jaxprob.plots._bands import uncertainty_bands
 from jaxprob.plots._style import GREY, legend_entry, styled
 from jaxprob.plots.calibration import reliability_diagram
 
-
-def uncertainty_bands(
-    x: ArrayLike,
-    prediction: RegressionPrediction,
-    *,
-    data: tuple[ArrayLike, ArrayLike] | None = None,
-    level: float = 0.9,
-    ax: Axes | None = None,
-) -> Axes:
-    """Draw the mean against one input, in a band for the function and one for a new observation.
-
-    `data` is the inputs and targets to show as dots.
-    """
-    outer = prediction.interval(level)
-    return draw_bands(ax, x, prediction.mean, prediction.epistemic, outer, data, level)
+__all__ = ["calibration_curve", "risk_coverage_curve", "roc_curve", "uncertainty_bands"]
 
 
 def calibration_curve(
