@@ -59,10 +59,8 @@ class Mixture:
             return _cdf(site(draw, key)["fn"], jax.random.fold_in(key, 0), y)
 
         jax.eval_shape(describe, first, key)
-        y, whole = (
-            jax.ShapeDtypeStruct(found["shape"], jnp.result_type(float)),
-            found["is_discrete"],
-        )
+        whole = found["is_discrete"]
+        y = jax.ShapeDtypeStruct(found["shape"], jnp.result_type(float))
         programs = trace(density, first, key, y), trace(below, first, key, y)
         return cls(*programs, draws, key, is_float64=jax.enable_x64.value, **found)
 
