@@ -18,6 +18,7 @@ ENVIRONMENTS = {
     "deep": ("3.11", TORCH, "laplace-torch", "transformers", "scikit-learn"),
     "dynamax": ("3.13", "dynamax", "scipy"),
     "cuthbert": ("3.13", "cuthbert", "scipy", "numpy<2.5"),
+    "gpjax": ("3.13", "gpjax"),
     "nutpie": ("3.13", "pymc", "nutpie"),
     "particles": ("3.11", "particles"),
     "statespace": ("3.13", "statsmodels", "lifelines"),

@@ -1,4 +1,4 @@
-"""Exact Gaussian processes: kernels, conditioning, sampling and hyperparameter fitting."""
+"""Gaussian processes: kernels, likelihoods, conditioning, sampling and hyperparameter fitting."""
 
 from jaxprob.gp._fit import Fit, fit
 from jaxprob.gp._kernel import Additive, Kernel, Product, Sum
@@ -12,7 +12,8 @@ from jaxprob.gp._kernels import (
     RationalQuadratic,
 )
 from jaxprob.gp._posterior import Path, Posterior, condition, log_likelihood
-from jaxprob.gp._prediction import Prediction
+from jaxprob.gp._prediction import LatentPrediction, Prediction
+from jaxprob.gp._sparse import SparsePosterior
 
 __all__ = [
     "RBF",
@@ -21,6 +22,7 @@ __all__ = [
     "Constant",
     "Fit",
     "Kernel",
+    "LatentPrediction",
     "Linear",
     "Matern",
     "Path",
@@ -29,6 +31,7 @@ __all__ = [
     "Prediction",
     "Product",
     "RationalQuadratic",
+    "SparsePosterior",
     "Sum",
     "condition",
     "fit",

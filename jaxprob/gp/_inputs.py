@@ -1,5 +1,6 @@
 """Checks on what the GP functions receive."""
 
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import jax
@@ -16,9 +17,11 @@ from jaxprob._arrays import (
     require,
     require_finite,
 )
-from jaxprob.gp._kernel import Kernel
+from jaxprob.gp._kernel import Kernel, version
 
 MAX_ROWS = 20_000
+BLOCK_ROWS = 2048
+"""Longer data are worked on in blocks of about this many rows."""
 
 
 class Data(NamedTuple):
@@ -34,6 +37,40 @@ class Data(NamedTuple):
         x = jnp.where(self.mask[:, None], self.x, self.x[jnp.argmax(self.mask)])
         dtype = jnp.result_type(x, y)
         return Data(jnp.nan_to_num(x).astype(dtype), y.astype(dtype), self.mask)
+
+
+class Problem(NamedTuple):
+    """What `fit` was given, checked. `noise` and `prior_mean` are None unless they are known."""
+
+    data: Data
+    kernel: Kernel
+    noise: AnyArray | None
+    prior_mean: AnyArray | None
+    held: tuple[str, ...]
+    num_restarts: int
+    max_iters: int
+
+    @property
+    def version(self) -> Hashable:
+        """The kernel's, for compiled code."""
+        return version(self.kernel, self.data.x.shape[1])
+
+
+def in_blocks(rows: Array) -> Array:
+    """Add a leading axis of equal blocks, the last of which is filled with the final row."""
+    count = max(-(-len(rows) // BLOCK_ROWS), 1)
+    size = -(-len(rows) // count)
+    filling = jnp.repeat(rows[-1:], count * size - len(rows), axis=0)
+    return jnp.concatenate([rows, filling]).reshape(count, size, *rows.shape[1:])
+
+
+def require_few_rows(data: Data) -> None:
+    """Refuse more rows than an exact GP can hold."""
+    if len(data.y) > MAX_ROWS:
+        raise ValueError(
+            f"an exact GP takes at most {MAX_ROWS} rows; got {len(data.y)}. gp.fit takes more, "
+            "unless sparse=False"
+        )
 
 
 def as_points(x: ArrayLike, columns: int | None = None) -> AnyArray:
@@ -56,8 +93,6 @@ def as_data(x: ArrayLike, y: ArrayLike, mask: ArrayLike | None) -> tuple[Data, A
         raise ValueError(
             f"x, y and mask must have the same number of rows, at least 1; got {sizes}"
         )
-    if len(points) > MAX_ROWS:
-        raise ValueError(f"an exact GP takes at most {MAX_ROWS} rows; got {len(points)}")
     if used.dtype != bool:
         raise ValueError(f"mask must be boolean; got {used.dtype}")
     xp = library(points, values, used)
@@ -76,7 +111,7 @@ def as_kernel(kernel: Kernel) -> tuple[Kernel, Array | bool]:
         nonlocal ok
         name = f"kernel{jax.tree_util.keystr(path)}"
         value = as_floats(leaf, name)
-        if is_fixed(path):
+        if is_place(path):
             ok &= require_finite(value, name)
         else:
             ok &= require((value > 0) & (value < np.inf), f"{name} must be positive and finite")
@@ -86,7 +121,7 @@ def as_kernel(kernel: Kernel) -> tuple[Kernel, Array | bool]:
     return listed, ok
 
 
-def is_fixed(path: Any) -> bool:
+def is_place(path: Any) -> bool:
     """Whether this leaf of a kernel is a place, which may have any sign and is not learned."""
     return jax.tree_util.keystr(path[-1:], simple=True) == "origin"
 

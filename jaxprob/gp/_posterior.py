@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,7 @@ from jaxprob._entry import entry
 from jaxprob._kernel import kernel as compiled
 from jaxprob._precision import exact_products
 from jaxprob._record import Record, static
+from jaxprob.gp import _categories
 from jaxprob.gp._gaussian import (
     cholesky,
     jitter_for,
@@ -32,7 +33,16 @@ from jaxprob.gp._gaussian import (
     whitened_blocks,
     with_noise,
 )
-from jaxprob.gp._inputs import Data, as_data, as_kernel, as_noise, as_points
+from jaxprob.gp._inputs import (
+    BLOCK_ROWS,
+    Data,
+    as_data,
+    as_kernel,
+    as_noise,
+    as_points,
+    in_blocks,
+    require_few_rows,
+)
 from jaxprob.gp._kernel import Kernel, version
 from jaxprob.gp._prediction import Prediction
 
@@ -52,6 +62,7 @@ class Posterior(Record):
         dtype: The precision that the factor was made for.
         constant: `(d,)` the columns that `fit` found constant, which new points cannot differ in.
         columns: The names of the columns, if `x` was a frame.
+        categories: The labels of its columns of text, which `x` holds as codes.
     """
 
     kernel: Kernel
@@ -65,9 +76,11 @@ class Posterior(Record):
     dtype: str = static()
     constant: AnyArray | None = None
     columns: Names = static(default=None)
+    categories: _categories.Categories = static(default=None)
 
     def _points(self, x: ArrayLike) -> AnyArray:
-        points = as_points(by_name(x, self.columns, "x"), self.x.shape[1])
+        table = _categories.encoded(by_name(x, self.columns, "x"), self.categories)
+        points = as_points(table, self.x.shape[1])
         if self.constant is None:
             return points
         xp = library(points, self)
@@ -80,7 +93,7 @@ class Posterior(Record):
 
     @entry
     def predict(self, x: ArrayLike) -> Prediction:
-        """Means and variances at `(m, d)` points. Noise given by row is averaged for new ones."""
+        """The distribution at `(m, d)` points. Noise given by row is averaged for new ones."""
         return _predict(self, self._points(x), version=self._version)
 
     @entry
@@ -118,8 +131,31 @@ class Posterior(Record):
             variance -= jnp.sum(projected**2, axis=0)
         return mean, jnp.maximum(variance, 0)
 
+    def _explained(self, x: Array) -> Array:
+        """The part of the prior covariance at `x` that the data remove."""
+        projected = whiten(self.factor, self.cross_covariance(x))
+        return projected.T @ projected
+
+    def _observed(self, mean: Array, variance: Array) -> Prediction:
+        """What these latent moments mean for new observations."""
+        noise = self.noise_variance
+        noise = jnp.mean(noise, where=self.mask) if noise.ndim else noise
+        return Prediction(mean, variance, variance + noise)
+
+    def _perturbed(self, key: Array) -> Array:
+        """`y` with one draw of its noise taken off."""
+        return self.y - jnp.sqrt(self.noise_variance) * jax.random.normal(key, self.y.shape)
+
+    def _refactored(self) -> Self:
+        """A float64 factor has too little jitter to be rounded to float32, as `jit` may do."""
+        if self.factor.dtype == self.dtype:
+            return self
+        data = Data(self.x, self.y, self.mask)
+        fresh = conditioned(self.kernel, data, self.noise_variance, self.prior_mean)
+        return self.replace(factor=fresh.factor, whitened=fresh.whitened, dtype=fresh.dtype)
+
     def __repr__(self) -> str:
-        return f"Posterior(kernel={self.kernel}, x=<array {jnp.shape(self.x)}>)"
+        return f"{type(self).__name__}(kernel={self.kernel}, x=<array {jnp.shape(self.x)}>)"
 
 
 class Path(Record):
@@ -173,7 +209,8 @@ def condition(
         [2.0]
     """
     data, model = _checked(kernel, x, y, noise_variance, prior_mean, mask)
-    posterior = _condition(data, **model).replace(columns=column_names(x))
+    posterior = _condition(data, **model)
+    posterior = posterior.replace(columns=column_names(x), categories=_categories.found_in(x))
     if not is_traced(posterior):
         require(np.isfinite(np.asarray(posterior.factor).diagonal()).all(), _NOT_POSITIVE)
     return posterior
@@ -205,7 +242,10 @@ def _checked(
     prior_mean: ArrayLike,
     mask: ArrayLike | None,
 ) -> tuple[Data, dict[str, Any]]:
-    (data, data_ok), (kernel, kernel_ok) = as_data(x, y, mask), as_kernel(kernel)
+    categories = _categories.found_in(x)
+    data, data_ok = as_data(_categories.encoded(x, categories), y, mask)
+    require_few_rows(data)
+    kernel, kernel_ok = as_kernel(_categories.with_text_columns(kernel, categories)[0])
     noise, ok = as_noise(noise_variance, len(data.y))
     mean = as_floats(prior_mean, "prior_mean", ndim=0)
     ok &= data_ok & kernel_ok & require_finite(mean, "prior_mean")
@@ -224,15 +264,6 @@ def evidence(kernel: Kernel, data: Data, noise: Array, mean: Array) -> Array:
     """`log_likelihood` for clean arrays, unchecked."""
     covariance = with_noise(kernel.gram(data.x), noise, data.mask)
     return log_density(covariance, jnp.where(data.mask, data.y - mean, 0), data.mask)
-
-
-def _refactored(posterior: Posterior) -> Posterior:
-    """A float64 factor has too little jitter to be rounded to float32, as `jit` may have done."""
-    if posterior.factor.dtype == posterior.dtype:
-        return posterior
-    data = Data(posterior.x, posterior.y, posterior.mask)
-    fresh = conditioned(posterior.kernel, data, posterior.noise_variance, posterior.prior_mean)
-    return fresh.replace(constant=posterior.constant, columns=posterior.columns)
 
 
 @compiled("version", float64=True)
@@ -256,18 +287,18 @@ def _log_likelihood(
 @compiled("version", float64=True)
 @exact_products
 def _predict(posterior: Posterior, x: Any, *, version: Hashable) -> Prediction:
-    mean, variance = _refactored(posterior).moments(x)
-    noise = posterior.noise_variance
-    noise = jnp.mean(noise, where=posterior.mask) if noise.ndim else noise
-    return Prediction(mean, variance, variance + noise)
+    posterior = posterior._refactored()
+    if len(x) <= 2 * BLOCK_ROWS:
+        return posterior._observed(*posterior.moments(x))
+    blocks = jax.lax.map(posterior.moments, in_blocks(x))
+    return posterior._observed(*(moment.ravel()[: len(x)] for moment in blocks))
 
 
 @compiled("version", float64=True)
 @exact_products
 def _covariance(posterior: Posterior, x: Any, *, version: Hashable) -> Array:
-    posterior, x = _refactored(posterior), x.astype(posterior.x.dtype)
-    projected = whiten(posterior.factor, posterior.cross_covariance(x))
-    return posterior.kernel.gram(x) - projected.T @ projected
+    posterior, x = posterior._refactored(), x.astype(posterior.x.dtype)
+    return posterior.kernel.gram(x) - posterior._explained(x)
 
 
 @compiled("num_samples", "version", float64=True)
@@ -275,7 +306,7 @@ def _covariance(posterior: Posterior, x: Any, *, version: Hashable) -> Array:
 def _sample(
     posterior: Posterior, key: Array, x: Any, *, num_samples: int, version: Hashable
 ) -> Array:
-    posterior = _refactored(posterior)
+    posterior = posterior._refactored()
     covariance, x = _covariance(posterior, x, version=version), x.astype(posterior.x.dtype)
     # At close or observed points the covariance is singular. Its rounding is that of the prior.
     jitter = jitter_for(posterior.mask.sum() + len(x), x) * posterior.kernel.diagonal(x)
@@ -287,10 +318,9 @@ def _sample(
 @compiled("num_features", "version", float64=True)
 @exact_products
 def _sample_path(posterior: Posterior, key: Array, *, num_features: int, version: Hashable) -> Path:
-    posterior, (prior_key, noise_key) = _refactored(posterior), jax.random.split(key)
+    posterior, (prior_key, noise_key) = posterior._refactored(), jax.random.split(key)
     path = Path(posterior, jax.random.bits(prior_key, (2,), "uint32"), num_features)
-    noise = jnp.sqrt(posterior.noise_variance) * jax.random.normal(noise_key, posterior.y.shape)
-    missed = (posterior.y - path._prior(posterior.x) - noise).astype(posterior.y.dtype)
+    missed = (posterior._perturbed(noise_key) - path._prior(posterior.x)).astype(posterior.y.dtype)
     whitened = whiten(posterior.factor, jnp.where(posterior.mask, missed - posterior.prior_mean, 0))
     return path.replace(posterior=posterior.replace(y=missed, whitened=whitened))
 
@@ -298,5 +328,5 @@ def _sample_path(posterior: Posterior, key: Array, *, num_features: int, version
 @compiled("version", float64=True)
 @exact_products
 def _evaluate(path: Path, x: Any, *, version: Hashable) -> Array:
-    posterior = _refactored(path.posterior)
+    posterior = path.posterior._refactored()
     return path._prior(x.astype(posterior.x.dtype)) + posterior.moments(x)[0]
