@@ -9,7 +9,9 @@ from jaxprob.bayesopt._acquisition import (
     thompson_sample,
 )
 from jaxprob.bayesopt._compiled import Run, minimize_compiled
+from jaxprob.bayesopt._linear import Linear
 from jaxprob.bayesopt._minimize import minimize
+from jaxprob.bayesopt._objectives import Measurement
 from jaxprob.bayesopt._optimizer import Estimate, Optimizer
 from jaxprob.bayesopt._parameters import Categorical, Integer, Pool, Real
 from jaxprob.bayesopt._proposer import SpaceExhaustedError
@@ -19,7 +21,9 @@ __all__ = [
     "Categorical",
     "Estimate",
     "Integer",
+    "Linear",
     "Maximum",
+    "Measurement",
     "Optimizer",
     "Pool",
     "Real",

@@ -13,8 +13,8 @@ from jaxprob._traced import Traced, in_order, trace
 from jaxprob.bayesopt import _search, _surrogate
 from jaxprob.bayesopt._cube import Cube
 from jaxprob.bayesopt._design import design, design_size
-from jaxprob.bayesopt._modeller import MAX_ROWS
-from jaxprob.bayesopt._parameters import Parameter
+from jaxprob.bayesopt._history import MAX_ROWS
+from jaxprob.bayesopt._parameters import Parameter, Real
 from jaxprob.bayesopt._penalties import is_penalty
 from jaxprob.bayesopt._space import Space
 from jaxprob.gp._inputs import Data
@@ -51,16 +51,19 @@ def minimize_compiled(
     if not isinstance(space, Mapping):
         raise TypeError(f"space must be a dict of parameters; got a {type(space).__name__}")
     checked = Space(space)
+    if checked.has_rules:
+        raise ValueError("a compiled study takes no `when` or `descriptors`; use minimize")
     most = MAX_ROWS if checked.listed is None else min(MAX_ROWS, len(checked.listed))
     if not 1 <= budget <= most:
         raise ValueError(f"budget must be from 1 to {most} in this space; got {budget}")
     axes = Cube(*(tuple(field.tolist()) for field in checked.cube))
     example = {
-        name: np.zeros((), int if whole else float)
-        for name, whole in zip(space, axes.discrete, strict=True)
+        name: np.zeros((), float if isinstance(p, Real) else int) for name, p in space.items()
     }
     traced = trace(lambda x: jnp.asarray(objective(in_order(x, example))), example)
-    run: Run = _study(key, traced, tuple(space), axes, budget)
+    run: Run = _study(
+        key, traced, tuple((n, x.dtype.kind == "i") for n, x in example.items()), axes, budget
+    )
     return run
 
 
@@ -68,7 +71,7 @@ def minimize_compiled(
 def _study(
     key: Array,
     objective: Traced,
-    names: tuple[str, ...],
+    names: tuple[tuple[str, bool], ...],
     axes: Cube,
     budget: int,
 ) -> Run:
@@ -76,8 +79,8 @@ def _study(
     opening = min(design_size(Cube(*map(np.array, axes))), budget)
 
     def named(unit: Array) -> dict[str, Array]:
-        columns = zip(names, cube.from_unit(unit).T, axes.discrete, strict=True)
-        return {name: column.astype(int) if whole else column for name, column, whole in columns}
+        columns = zip(names, cube.from_unit(unit).T, strict=True)
+        return {name: column.astype(int) if whole else column for (name, whole), column in columns}
 
     def evaluate(point: Array) -> Array:
         value = jnp.asarray(objective(named(point)), point.dtype)

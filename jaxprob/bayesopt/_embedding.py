@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from jaxprob.bayesopt._cube import Cube
-from jaxprob.bayesopt._space import Rows
+from jaxprob.bayesopt._cube import Cube, Rows
 
 FIRST_SIZE, TRIALS_PER_DIMENSION = 8, 6
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from jaxprob.bayesopt._space import Rows
+from jaxprob.bayesopt._cube import Rows
 from jaxprob.bayesopt._surrogate import NOISY, Model, Noise
 
 _LEVELS = np.linspace(-2, 1.5, 8)

@@ -1,7 +1,7 @@
 """A whole study in one call."""
 
 import logging
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -9,10 +9,13 @@ import numpy as np
 
 from jaxprob._files import PathLike
 from jaxprob._progress import progress
-from jaxprob.bayesopt._optimizer import Optimizer, WarmStart
+from jaxprob.bayesopt._linear import Linear
+from jaxprob.bayesopt._objectives import Directions
+from jaxprob.bayesopt._optimizer import Optimizer
 from jaxprob.bayesopt._proposer import SpaceExhaustedError, Strategy
 from jaxprob.bayesopt._space import Params, SearchSpace
 from jaxprob.bayesopt._trials import Result
+from jaxprob.bayesopt._warm_start import WarmStart
 
 MISTAKES = (AttributeError, ImportError, KeyError, NameError, TypeError)
 """Before any trial has succeeded, these point to a bug rather than a bad region."""
@@ -28,6 +31,9 @@ def minimize(
     seed: int = 0,
     *,
     maximize: bool = False,
+    objectives: Directions | None = None,
+    reference: Mapping[str, float] | None = None,
+    subject_to: Sequence[Linear] = (),
     noisy: bool = False,
     strategy: Strategy = "auto",
     batch_size: int = 1,
@@ -47,6 +53,10 @@ def minimize(
         budget: The most evaluations. It counts those of a resumed study, not of a warm start.
         seed: See `Optimizer`.
         maximize: See `Optimizer`.
+        objectives: Up to four by name, such as `{"cost": "min", "gain": "max"}`. The objective then
+            returns a dict in place of the number, and the result holds the `pareto_front`.
+        reference: See `Optimizer`.
+        subject_to: `Linear` constraints on the parameters, which every suggestion satisfies.
         noisy: See `Optimizer`.
         strategy: See `Optimizer`.
         batch_size: Points are chosen this many at a time, and evaluated in turn.
@@ -72,6 +82,9 @@ def minimize(
         space,
         seed,
         maximize=maximize,
+        objectives=objectives,
+        reference=reference,
+        subject_to=subject_to,
         noisy=noisy,
         strategy=strategy,
         warm_start=warm_start,
@@ -121,8 +134,8 @@ def _evaluate(
         return (error,)
     if isinstance(outcome, tuple) and (len(outcome) != 2 or _is_number(outcome[1])):
         raise ValueError(
-            f"objective returned {outcome}, but there is one objective only. Return one number, "
-            "such as a weighted sum, or `value, [constraint, ...]` with the constraints in a list"
+            f"objective returned {outcome}. For several objectives, return a dict and name them with "
+            "objectives=. For constraints, return `value, [constraint, ...]`, with them in a list"
         )
     return outcome if isinstance(outcome, tuple) else (outcome,)
 

@@ -1,156 +1,164 @@
 """From a study's trials to fitted models. Call it with float64 turned on."""
 
+import os
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxprob.bayesopt import _programs, _surrogate
-from jaxprob.bayesopt._cube import Cube
-from jaxprob.bayesopt._curves import Curve, projected
-from jaxprob.bayesopt._penalties import is_penalty
-from jaxprob.bayesopt._search import BESIDE_PENDING, SAME_POINT, Beliefs
-from jaxprob.bayesopt._space import Rows
-from jaxprob.bayesopt._surrogate import Noise
-from jaxprob.bayesopt._trials import Trial
+from jaxprob.bayesopt import _pareto, _programs, _surrogate
+from jaxprob.bayesopt._cube import Cube, Rows
+from jaxprob.bayesopt._history import History, scale_of
+from jaxprob.bayesopt._search import BESIDE_PENDING, GROUP_SIZE, SAME_POINT, Beliefs
+from jaxprob.bayesopt._surrogate import Model, Noise
+from jaxprob.bayesopt._tradeoffs import Boxes, Tradeoffs
 from jaxprob.gp._inputs import Data
 
-MAX_ROWS = 512
-
-
-class History(NamedTuple):
-    """Trials as arrays. `losses` and `constraints` are NaN where they are unknown."""
-
-    rows: Rows
-    states: NDArray[np.str_]
-    losses: Rows
-    constraints: Rows
-
-    @staticmethod
-    def of(rows: Rows, trials: list[Trial], sign: float) -> "History":
-        """Gather `trials`, whose values times `sign` are minimised."""
-        losses = sign * np.array([trial.value for trial in trials], float)
-        states = np.array([trial.state for trial in trials], str)
-        if (states == "stopped").any():
-            curves: list[Curve] = [[sign * value for value in trial.curve] for trial in trials]
-            finished = [(curves[i], losses[i]) for i in np.flatnonzero(states == "complete")]
-            for i in np.flatnonzero(states == "stopped"):
-                losses[i] = projected(curves[i], finished)
-        unknown = (np.nan,) * max((len(trial.constraints) for trial in trials), default=0)
-        constraints = np.array([trial.constraints or unknown for trial in trials], float)
-        penalised = is_penalty(losses)
-        for column in constraints.T:
-            _raise_vast_slack(column)
-            penalised |= is_penalty(column) & (column > 0)
-        losses[penalised], constraints[penalised] = np.nan, np.nan
-        return History(rows, np.where(penalised, "failed", states), losses, constraints)
-
-    def informative(self) -> bool:
-        """Whether there is anything for a model to go on."""
-        outcomes = np.column_stack([self.losses, self.constraints])
-        return bool((np.fmin.reduce(outcomes, initial=np.inf) < outcomes).any())
-
-    def subset(self, which: NDArray[Any]) -> "History":
-        """Some of the trials, by mask or by position."""
-        return History._make(field[which] for field in self)
-
-    def ranking(self) -> NDArray[np.intp]:
-        """The trials' positions from best to worst, feasible first."""
-        infeasible = (self.constraints > 0).any(axis=1) | np.isnan(self.losses)
-        return np.lexsort([self.losses, infeasible])
-
-    def capped(self) -> "History":
-        """At most `MAX_ROWS` trials: the best half, feasible first, and the latest of the rest."""
-        if len(self.rows) <= MAX_ROWS:
-            return self
-        priority = np.arange(len(self.rows))
-        priority[self.ranking()[: MAX_ROWS // 2]] += len(self.rows)
-        kept = np.sort(np.argsort(priority)[-MAX_ROWS:])
-        return self.subset(kept)
-
-    def loss_scale(self) -> tuple[float, float]:
-        """The origin and the unit that put the losses in [0, 1]."""
-        return _scale(self.losses)
+OUTWARD = eval(os.environ.get("OUTWARD", "(0.0, 0.0, 0.5)"))
+"""By turns, how far the reference moves from the front towards the worst trial, to widen it."""
 
 
 class Modeller:
-    """Fits a model for the objective, for each constraint and for failure.
+    """Fits a model for each objective, for each constraint and for failure.
+
+    Args:
+        additive: Whether to leave out all interactions.
+        noisy: Whether the objectives are said to be noisy.
+        reference: The losses beyond which a trade-off is of no use, if they are known.
 
     Attributes:
         memory: For each model, the last fit's hyperparameters and the number of outcomes there
             had been. The next fit starts there, so a saved study holds it.
     """
 
-    def __init__(self, *, additive: bool, noisy: bool) -> None:
-        self._additive, self._noisy = additive, noisy
+    def __init__(self, *, additive: bool, noisy: bool, reference: Rows | None = None) -> None:
+        self._additive, self._noisy, self._reference = additive, noisy, reference
         self.memory: dict[str, tuple[Any, int]] = {}
 
-    def beliefs(self, history: History, unit: Rows, cube: Cube, count: int) -> Beliefs:
+    def is_noisy(self, history: History) -> bool:
+        """Whether that was said, or shows in a trial's known noise."""
+        return self._noisy or bool((history.stds > 0).any())
+
+    def beliefs(self, history: History, unit: Rows, cube: Cube, count: int) -> Beliefs | Tradeoffs:
         """Model `history`, which lies at the points `unit` of `cube`, after `count` outcomes."""
         pad = partial(_padded, size=_programs.padded_rows(len(unit)))
-        x, pending, failed = pad(unit), history.states == "pending", history.states == "failed"
+        pending, failed = history.pending, history.states == "failed"
 
-        def model(name: str, outcomes: Rows, origin: float, span: float) -> _surrogate.Model:
-            known = ~np.isnan(outcomes)
-            scaled = np.where(known, (outcomes - origin) / span, 0)
-            fitted = self._refit(name, Data(x, pad(scaled), pad(known)), cube, count)
-            if pending.any():
-                fitted = _programs.believe(fitted, pad(known | pending))
-            return fitted
+        def believed(fitted: Model, outcomes: Rows) -> Model:
+            rows = pad(~np.isnan(outcomes) | pending)
+            return _programs.believe(fitted, rows) if pending.any() else fitted  # type: ignore[no-any-return]
 
-        constraints, failure = [], None
+        def exact(name: str, outcomes: Rows) -> Model:
+            data = _data(unit, outcomes)
+            return believed(self._refit(name, data, cube, count, _surrogate.NOISE), outcomes)
+
+        constraints = []
         for i, outcomes in enumerate(history.constraints.T):
-            origin, span = _scale(np.append(outcomes, 0))
-            constraints.append((model(f"constraint {i}", outcomes, origin, span), -origin / span))
-        if failed.any():
-            failure = model("failure", np.where(pending, np.nan, failed), 0, 1)
-        objective = model("objective", history.losses, *history.loss_scale())
-        eligible = pad(~failed & ~(history.constraints > 0).any(axis=1))
-        clearance = pad(np.where(pending, BESIDE_PENDING, 0 if self._noisy else SAME_POINT))
-        return Beliefs(objective, tuple(constraints), eligible, clearance, failure)
+            origin, span = map(float, scale_of(np.append(outcomes, 0)))
+            model = exact(f"constraint {i}", (outcomes - origin) / span)
+            constraints.append((model, -origin / span))
+        failure = exact("failure", np.where(pending, np.nan, failed)) if failed.any() else None
+        objectives = [
+            believed(self.objective(history, j, unit, cube, count), losses)
+            for j, losses in enumerate(history.losses.T)
+        ]
+        eligible = pad(_eligible(history))
+        apart = 0 if self.is_noisy(history) else SAME_POINT
+        clearance = pad(np.where(pending, BESIDE_PENDING, apart))
+        beliefs = Beliefs(objectives[0], tuple(constraints), eligible, clearance, failure)
+        if len(objectives) == 1:
+            return beliefs
+        return self._tradeoffs(beliefs, objectives, history, unit, count)
 
-    def afresh(self, history: History, unit: Rows, cube: Cube, noise: Noise) -> _surrogate.Model:
-        """Fit the objective under this prior for its noise, with no use or change of `memory`."""
-        size, (origin, span) = _programs.padded_rows(len(unit)), history.loss_scale()
-        known = ~np.isnan(history.losses)
-        columns = unit, np.where(known, (history.losses - origin) / span, 0), known
-        data = Data(*(_padded(column, size) for column in columns))
-        prior = _surrogate.prior_hyperparameters(unit.shape[1])
-        last = self.memory.get("objective", (prior, 0))[0]
-        start = np.asarray(last if len(last) == len(prior) else prior)
+    def objective(self, history: History, index: int, unit: Rows, cube: Cube, count: int) -> Model:
+        """Fit one objective."""
+        data, stds = _objective_data(history, index, unit)
+        noise = _surrogate.NOISY if self.is_noisy(history) else _surrogate.NOISE
+        return self._refit(_name(index), data, cube, count, noise, stds)
+
+    def afresh(self, history: History, index: int, unit: Rows, cube: Cube, noise: Noise) -> Model:
+        """Fit one objective under this prior for its noise, with no change to `memory`."""
+        data, stds = _objective_data(history, index, unit)
+        start, _ = self._last(_name(index), unit.shape[1])
         evals = np.full(2, _surrogate.COLD_EVALS)
-        fitted: _surrogate.Model = _programs.fit(data, cube, start, evals, self._additive, noise)
+        fitted: Model = _programs.fit(data, cube, start, evals, self._additive, noise, stds)
         return fitted
 
-    def _refit(self, name: str, data: Data, cube: Cube, count: int) -> _surrogate.Model:
-        dimensions = data.x.shape[1]
+    def _last(self, name: str, dimensions: int) -> tuple[Rows, int]:
         prior = _surrogate.prior_hyperparameters(dimensions)
         last, seen = self.memory.get(name, (prior, 0))
-        if len(last) != len(prior):  # An embedding has grown.
-            last, seen = prior, 0
-        evals = _surrogate.effort(np.int64(count), seen, dimensions)
-        start = np.asarray(last)
-        noise = _surrogate.NOISY if self._noisy and name == "objective" else _surrogate.NOISE
-        fitted: _surrogate.Model = _programs.fit(data, cube, start, evals, self._additive, noise)
+        # An embedding may have grown.
+        return (np.asarray(last), seen) if len(last) == len(prior) else (np.asarray(prior), 0)
+
+    def _refit(
+        self, name: str, data: Data, cube: Cube, count: int, noise: Noise, stds: Rows | None = None
+    ) -> Model:
+        start, seen = self._last(name, data.x.shape[1])
+        evals = _surrogate.effort(np.int64(count), seen, data.x.shape[1])
+        fitted: Model = _programs.fit(data, cube, start, evals, self._additive, noise, stds)
         self.memory[name] = fitted.hyperparameters, count
         return fitted
+
+    def _tradeoffs(
+        self, beliefs: Beliefs, objectives: list[Model], history: History, unit: Rows, count: int
+    ) -> Tradeoffs:
+        """The front is that of the models' means, so that luck does not shape it."""
+        warps = jax.device_get([model.warp for model in objectives])
+        means = [w.inverse(np.asarray(m.means)) for w, m in zip(warps, objectives, strict=True)]
+        feasible = np.flatnonzero(np.isfinite(_programs.standings(beliefs)))
+        usable = feasible if len(feasible) else history.ranking()[:1]
+        losses = np.transpose(means)[usable]
+        best = _pareto.front(losses)
+        if self._reference is None:
+            reference = _pareto.default_reference(losses[best], np.eye(2)[:, :1])
+            reference += OUTWARD[count % len(OUTWARD)] * np.maximum(1 - reference, 0)
+        else:
+            origin, span = history.loss_scale()
+            reference = (self._reference - origin) / span
+        leaders = np.resize(np.random.default_rng(count).permutation(usable[best]), GROUP_SIZE)
+        return Tradeoffs(
+            tuple(objectives),
+            beliefs.constraints,
+            beliefs.clearance,
+            beliefs.failure,
+            Boxes.under(losses[best], reference, warps),
+            np.clip(unit[leaders], 0, 1),
+            len(feasible) > 0,
+        )
+
+
+def _name(index: int) -> str:
+    return f"objective {index}" if index else "objective"
+
+
+def _eligible(history: History) -> NDArray[np.bool_]:
+    """The trials that a new one must improve on."""
+    usable = (history.states != "failed") & ~(history.constraints > 0).any(axis=1)
+    inside: NDArray[np.bool_] = usable & ~history.outside
+    if usable.any() and not inside.any():
+        # A model can still guide, given any level to beat.
+        ranked = [row for row in history.ranking() if usable[row]]
+        inside[ranked[len(ranked) // 2]] = True
+    return inside
+
+
+def _data(unit: Rows, outcomes: Rows) -> Data:
+    size, known = _programs.padded_rows(len(unit)), ~np.isnan(outcomes)
+    return Data(*(_padded(column, size) for column in (unit, np.where(known, outcomes, 0), known)))
+
+
+def _objective_data(history: History, index: int, unit: Rows) -> tuple[Data, Rows | None]:
+    """The losses on a scale of 0 to 1, and likewise their known noise, negative where it is not."""
+    origin, span = scale_of(history.losses[:, index])
+    data, stds = _data(unit, (history.losses[:, index] - origin) / span), history.stds[:, index]
+    if np.isnan(stds).all():
+        return data, None
+    return data, _padded(np.nan_to_num(stds / span, nan=-1), len(data.y))
 
 
 def _padded(array: NDArray[Any], size: int) -> NDArray[Any]:
     padded = np.zeros((size, *array.shape[1:]), array.dtype)
     padded[: len(array)] = array
     return padded
-
-
-def _raise_vast_slack(values: Rows) -> None:
-    """Bring a constraint that is met by an infinite or vast margin near its other values."""
-    vast = values == -np.inf
-    vast |= is_penalty(np.where(vast, np.nan, -values)) & (values < 0)
-    others = values[~vast & ~np.isnan(values)]
-    values[vast] = -np.abs(others).mean() if others.any() else -1
-
-
-def _scale(outcomes: Rows) -> tuple[float, float]:
-    low, high = float(np.nanmin(outcomes)), float(np.nanmax(outcomes))
-    return low, high - low or 1.0

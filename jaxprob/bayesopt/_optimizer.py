@@ -1,7 +1,7 @@
 """Ask and tell."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,16 @@ from jaxprob._arrays import ArrayLike, as_floats
 from jaxprob._entry import usual_settings
 from jaxprob._files import PathLike
 from jaxprob._record import Record
-from jaxprob.bayesopt import _study_file
+from jaxprob.bayesopt import _pareto, _study_file
+from jaxprob.bayesopt._cube import Rows
 from jaxprob.bayesopt._curves import Curve, is_hopeless
-from jaxprob.bayesopt._modeller import History
+from jaxprob.bayesopt._history import History
+from jaxprob.bayesopt._linear import Linear
+from jaxprob.bayesopt._objectives import Directions, Objectives, Outcome, number
 from jaxprob.bayesopt._proposer import Proposer, SpaceExhaustedError, Strategy
-from jaxprob.bayesopt._space import Params, Rows, SearchSpace, Space
+from jaxprob.bayesopt._space import Params, SearchSpace, Space
 from jaxprob.bayesopt._trials import Result, Trial
-
-type WarmStart = Result | Iterable[Trial | tuple[Any, ...]]
+from jaxprob.bayesopt._warm_start import WarmStart, earlier_trials
 
 
 class Estimate(Record):
@@ -37,11 +39,18 @@ class Optimizer:
         space: A dict of `Real`, `Integer` and `Categorical` by name, or a `Pool`.
         seed: The same seed and the same values give the same suggestions.
         maximize: Look for the highest value instead.
+        objectives: Up to four by name, such as `{"cost": "min", "gain": "max"}`. Each outcome is
+            then a dict with those keys.
+        reference: For several objectives, the worst value of each that is of any use. The search
+            keeps to trade-offs that beat it. By default it covers the whole front.
+        subject_to: `Linear` constraints on the parameters, which every suggestion satisfies.
         noisy: Allow a point to be evaluated again, and judge the best trial by the model rather
-            than by its luck. The model estimates noise either way.
+            than by its luck. The model estimates noise either way. A `Measurement` implies this.
         strategy: `auto` alternates global steps with greedy ones in a trust region. The others are
             `global`, `trust_region`, `additive` and `embedding`.
-        warm_start: An earlier `Result`, or `(params, value)` or `(params, value, constraints)`.
+        warm_start: An earlier `Result`; a list of `(params, value)` or `(params, value,
+            constraints)`; or a frame with a column for each parameter and objective. Points out of
+            bounds inform the model, and are never the best.
         path: A file to save to after every change. If it exists the study resumes from it, and
             `warm_start`, which it already holds, is not added again.
 
@@ -60,30 +69,33 @@ class Optimizer:
         seed: int = 0,
         *,
         maximize: bool = False,
+        objectives: Directions | None = None,
+        reference: Mapping[str, float] | None = None,
+        subject_to: Sequence[Linear] = (),
         noisy: bool = False,
         strategy: Strategy = "auto",
         warm_start: WarmStart = (),
         path: PathLike | None = None,
     ) -> None:
-        self._given_space, self._space = space, Space(space)
-        self._sign, self._noisy = -1 if maximize else 1, noisy
-        self._proposer = Proposer(self._space, seed=seed, noisy=noisy, strategy=strategy)
+        self._given_space, self._space = space, Space(space, subject_to)
+        self._objectives = Objectives(objectives, maximize=maximize)
+        if reference is not None and not self._objectives.several:
+            raise ValueError("a reference is for a study with several objectives")
+        corner = None if reference is None else self._objectives.as_losses(reference)
+        self._reference = None if reference is None else dict(reference)
+        self._proposer = Proposer(
+            self._space, seed=seed, noisy=noisy, strategy=strategy, reference=corner
+        )
         self._rows: Rows = np.empty((0, len(self._space.parameters)))
         self._trials: list[Trial] = []
-        self._settings = {"space": self._space.describe(), "maximize": bool(maximize)}
-        if path is not None:
-            self._settings["choices"] = self._space.describe_choices()
+        self._settings = {} if path is None else self._describe(maximize)
         self._path: Path | None = None
         if path is not None and Path(path).exists():
-            saved = _study_file.load(path, self._settings, self._space)
-            self._rows, self._trials, self._proposer.modeller.memory = saved
+            rows, trials, memory = _study_file.load(path, self._settings, self._space)
+            self._rows, self._proposer.modeller.memory = rows, memory
+            self._trials = list(map(self._placed, rows, trials))
         else:
-            for earlier in warm_start.trials if isinstance(warm_start, Result) else warm_start:
-                if not isinstance(earlier, Trial):
-                    self.tell(*earlier)
-                elif earlier.state != "pending":
-                    self._append(self._space.encode(earlier.params), earlier)
-            self._trials = [trial.replace(warm=True) for trial in self._trials]
+            self._start_from(warm_start)
         self._path = None if path is None else Path(path).absolute()
         self._save()
 
@@ -123,26 +135,18 @@ class Optimizer:
     def tell(
         self,
         params: Mapping[str, Any],
-        value: ArrayLike | Exception | None,
+        value: Outcome,
         constraints: ArrayLike = (),
     ) -> None:
         """Record an outcome, at a suggested point or any other.
 
         Args:
             params: Where.
-            value: NaN, an infinity, None or an exception marks a failure, whose region is avoided.
+            value: A number or a `Measurement`, or a dict of them if the objectives have names. NaN,
+                an infinity, None or an exception marks a failure, whose region is avoided.
             constraints: Values that must not exceed zero; as many each time.
         """
-        error = repr(value) if isinstance(value, Exception) else None
-        number = math.nan if value is None or isinstance(value, Exception) else _number(value)
-        limits = tuple(np.ravel(as_floats(constraints, "constraints", ndim=(0, 1))).tolist())
-        if not math.isfinite(number) or not all(limit < math.inf for limit in limits):
-            self._update(params, state="failed", error=error)
-            return
-        others = next((t.constraints for t in self._trials if t.state == "complete"), limits)
-        if len(limits) != len(others):
-            raise ValueError(f"earlier trials had {len(others)} constraint(s); got {len(limits)}")
-        self._update(params, state="complete", value=number, constraints=limits)
+        self._update(params, **self._outcome(value, constraints))
 
     def report(self, params: Mapping[str, Any], value: ArrayLike) -> bool:
         """Record a pending trial's next intermediate value, and return whether to stop it.
@@ -150,13 +154,15 @@ class Optimizer:
         If so, the trial is over and needs no `tell`: it has diverged, or is behind the median
         complete trial at the same step.
         """
-        number, index = _number(value), self._find(self._space.encode(params), "pending")
+        if self._objectives.several:
+            raise ValueError("a study with several objectives takes no intermediate values")
+        latest, index = number(value, "value"), self._find(self._space.encode(params), "pending")
         if index is None:
             raise ValueError(f"no pending trial has the parameters {params}")
-        curve = (*self._trials[index].curve, number)
+        curve = (*self._trials[index].curve, latest)
         self._trials[index] = self._trials[index].replace(curve=curve)
         finished = [self._losses(t.curve) for t in self._trials if t.state == "complete"]
-        if not math.isfinite(number):
+        if not math.isfinite(latest):
             self._update(params, state="failed")
         elif is_hopeless(self._losses(curve), finished):
             self._update(params, state="stopped")
@@ -178,36 +184,98 @@ class Optimizer:
         return len(gains) >= patience and all(gain < min_improvement for gain in gains[-patience:])
 
     @usual_settings()
-    def predict(self, points: Sequence[Mapping[str, Any]]) -> Estimate:
-        """What the model makes of the objective at a list of parameter dicts."""
+    def predict(
+        self, points: Sequence[Mapping[str, Any]], objective: str | None = None
+    ) -> Estimate:
+        """What the model makes of the objective, or the one named, at a list of parameter dicts."""
         if not any(trial.state == "complete" for trial in self._trials):
             raise ValueError("there is no model until a trial is complete")
+        index = self._objectives.position(objective)
+        sign = self._objectives.signs[index]
         rows = np.array([self._space.encode(params) for params in points])
-        shares = 0.5 + self._sign * np.array([0, -0.475, 0.475])
-        return Estimate(*self._sign * self._proposer.predict(self._history(), rows, shares))
+        shares = 0.5 + sign * np.array([0, -0.475, 0.475])
+        return Estimate(*sign * self._proposer.predict(self._history(), index, rows, shares))
 
     @usual_settings()
     def result(self) -> Result:
-        """The best point so far, and every trial."""
-        trials = self.trials
-        modelled = self._history().states == "complete"
-        feasible = [trial for trial in trials if trial.feasible]
-        if self._noisy:  # The model says nothing of a trial that it takes for a penalty.
-            feasible = [t for t, ok in zip(trials, modelled, strict=True) if ok and t.feasible]
-        values = np.array([trial.value for trial in feasible])
-        if self._noisy and len(feasible) > 1:
-            values = self.predict([trial.params for trial in feasible]).median
+        """The best point so far, or the Pareto front, and every trial."""
+        objectives, front = self._objectives, self._front()
         value, params = math.nan, None
-        if feasible:
-            best = np.argmin(self._sign * values)
-            value, params = float(values[best]), dict(feasible[best].params)
-        return Result(value, params, trials, self._given_space, self._sign < 0)
+        if front and not objectives.several:
+            value, params = front[0].value, dict(front[0].params)
+        return Result(
+            value,
+            params,
+            self.trials,
+            self._given_space,
+            maximize=bool(objectives.signs[0] < 0 and not objectives.several),
+            objectives=objectives.directions,
+            pareto_front=front,
+            reference=self._reference,
+            subject_to=self._space.subject_to,
+        )
+
+    def _front(self) -> list[Trial]:
+        """The feasible trials that none beats, judged by the model if the study is noisy."""
+        history, objectives = self._history(), self._objectives
+        noisy = self._proposer.modeller.is_noisy(history)
+        # The model says nothing of a trial that it takes for a penalty.
+        judged = zip(self.trials, (history.states == "complete") | (not noisy), strict=True)
+        feasible = [trial for trial, modelled in judged if modelled and trial.feasible]
+        if noisy and len(feasible) > 1:
+            points = [trial.params for trial in feasible]
+            for name in objectives.names:
+                medians = self.predict(points, name).median.tolist()
+                feasible = [
+                    self._revalued(t, name, x) for t, x in zip(feasible, medians, strict=True)
+                ]
+        return [feasible[i] for i in _pareto.front(objectives.losses(feasible))]
+
+    def _revalued(self, trial: Trial, name: str, value: float) -> Trial:
+        values = trial.values | {name: value} if self._objectives.named else {}
+        return trial.replace(value=math.nan if self._objectives.several else value, values=values)
+
+    def _describe(self, maximize: bool) -> dict[str, Any]:
+        """What must be the same for a saved study's trials to mean the same."""
+        return {
+            "space": self._space.describe(),
+            "maximize": bool(maximize),
+            "choices": self._space.describe_choices(),
+            "conditions": self._space.describe_conditions(),
+            "objectives": self._objectives.directions,
+        }
+
+    def _start_from(self, warm_start: WarmStart) -> None:
+        names = list(self._space.parameters)
+        for index, earlier in enumerate(earlier_trials(warm_start, names, self._objectives)):
+            try:
+                trial = earlier
+                if not isinstance(trial, Trial):
+                    trial = Trial(trial[0], **self._outcome(*trial[1:]))
+                row = self._space.encode(trial.params, anywhere=True)
+            except ValueError as error:
+                raise ValueError(f"warm_start, row {index}: {error}") from None
+            self._append(row, trial.replace(warm=True))
+
+    def _outcome(self, value: Outcome, constraints: ArrayLike = ()) -> dict[str, Any]:
+        """The fields of a trial that ended so."""
+        fields = self._objectives.fields(value)
+        limits = tuple(np.ravel(as_floats(constraints, "constraints", ndim=(0, 1))).tolist())
+        if fields["state"] == "failed" or not all(limit < math.inf for limit in limits):
+            return fields | {"state": "failed", "value": math.nan}
+        others = next((t.constraints for t in self._trials if t.state == "complete"), limits)
+        if len(limits) != len(others):
+            raise ValueError(f"earlier trials had {len(others)} constraint(s); got {len(limits)}")
+        return fields | {"constraints": limits}
 
     def _history(self) -> History:
-        return History.of(self._rows, self._trials, self._sign)
+        return History.of(self._rows, self._trials, self._objectives)
 
     def _losses(self, curve: Curve) -> Curve:
-        return [self._sign * value for value in curve]
+        return [self._objectives.signs[0] * value for value in curve]
+
+    def _placed(self, row: Rows, trial: Trial) -> Trial:
+        return trial.replace(params=self._space.decode(row), outside=self._space.is_outside(row))
 
     def _find(self, row: Rows, *states: str) -> int | None:
         """The nearest trial in one of `states`, allowing for values rounded to six digits."""
@@ -222,7 +290,7 @@ class Optimizer:
 
     def _append(self, row: Rows, trial: Trial) -> None:
         self._rows = np.vstack([self._rows, row])
-        self._trials.append(trial.replace(params=self._space.decode(row)))
+        self._trials.append(self._placed(row, trial))
 
     def _update(self, params: Mapping[str, Any], **outcome: Any) -> None:
         row = self._space.encode(params)
@@ -230,9 +298,7 @@ class Optimizer:
             self._append(row, Trial({}, **outcome))
         else:
             self._rows[index] = row
-            self._trials[index] = self._trials[index].replace(
-                params=self._space.decode(row), **outcome
-            )
+            self._trials[index] = self._placed(row, self._trials[index].replace(**outcome))
         self._save()
 
     def _save(self) -> None:
@@ -241,10 +307,3 @@ class Optimizer:
             trials = [t.replace(curve=()) if t.state == "pending" else t for t in self._trials]
             memory = self._proposer.modeller.memory
             _study_file.save(self._path, self._settings, self._rows, trials, memory)
-
-
-def _number(value: ArrayLike) -> float:
-    array = as_floats(value, "value")
-    if array.size != 1:
-        raise ValueError(f"value must be one number; got shape {array.shape}")
-    return float(array.item())

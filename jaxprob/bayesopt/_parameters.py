@@ -2,44 +2,70 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from itertools import compress, count
 from numbers import Real as Number
 from typing import Any
 
 import numpy as np
 
+from jaxprob._arrays import as_floats, require_finite
 from jaxprob._record import Record, static
 
 MAX_WHOLE = 2**50
 
 
+type When = Mapping[str, Any] | None
+"""For each parameter that decides whether another exists, the value or values at which it does."""
+
+
 class Real(Record):
-    """A number from `low` to `high` inclusive. `log` searches its orders of magnitude evenly."""
+    """A number from `low` to `high` inclusive.
+
+    Attributes:
+        log: Search its orders of magnitude evenly.
+        step: Suggest only `low`, `low + step` and so on.
+        when: It exists only under these choices, such as `{"optimiser": ["sgd", "rms"]}`.
+    """
 
     low: float = static()
     high: float = static()
     log: bool = static(default=False)
+    step: float | None = static(default=None)
+    when: When = static(default=None)
 
     def __post_init__(self) -> None:
         _check_range(self)
 
 
 class Integer(Record):
-    """A whole number from `low` to `high` inclusive, on a log scale if `log`."""
+    """A whole number from `low` to `high` inclusive. The options are those of `Real`."""
 
     low: int = static()
     high: int = static()
     log: bool = static(default=False)
+    step: int = static(default=1)
+    when: When = static(default=None)
 
     def __post_init__(self) -> None:
         _check_range(self)
         if any(end != int(end) or abs(end) > MAX_WHOLE for end in (self.low, self.high)):
             raise ValueError(f"bounds must be whole numbers within 2**50 of zero; got {self}")
+        if self.step is None or self.step % 1:
+            raise ValueError(f"step must be a whole number; got {self}")
 
 
 class Categorical(Record):
-    """One of `choices`, which have no order and may be any objects."""
+    """One of `choices`, which have no order and may be any objects.
+
+    Attributes:
+        when: As for `Real`.
+        descriptors: A table of numbers with a row for each choice, such as a solvent's properties.
+            What is learned of one choice then carries over to those that resemble it.
+    """
 
     choices: Sequence[Any] = static()
+    when: When = static(default=None)
+    descriptors: Any = static(default=None)
 
     def __post_init__(self) -> None:
         if isinstance(self.choices, str | set | frozenset):
@@ -51,6 +77,13 @@ class Categorical(Record):
         for position, choice in enumerate(self.choices):
             if positions[identity(choice)] != position:
                 raise ValueError(f"choices must differ; {choice!r} is listed twice")
+        if self.descriptors is not None:
+            table = np.array(as_floats(self.descriptors, "descriptors", ndim=2), float)
+            require_finite(table, "descriptors")
+            if len(table) != len(self.choices):
+                counts = f"{len(self.choices)} choices; got {len(table)}"
+                raise ValueError(f"descriptors need a row for each of the {counts}")
+            object.__setattr__(self, "descriptors", table)
 
     def positions(self) -> dict[Any, int]:
         """The position of each choice, by its `identity`."""
@@ -97,17 +130,17 @@ class Pool(Record):
         return {name: self._spanning(name, column) for name, column in self.candidates.items()}
 
     def _spanning(self, name: str, column: list[Any]) -> Parameter:
-        numbers = [isinstance(v, Number) and not isinstance(v, bool) for v in column]
-        gaps = [
-            i for i, v in enumerate(column) if v is None or (numbers[i] and not math.isfinite(v))
-        ]
-        if gaps and any(numbers):
-            raise ValueError(f"column {name!r} has a missing or infinite value in row {gaps[0]}")
-        if not all(numbers):
+        kinds = set(map(type, column))
+        numeric = {kind for kind in kinds if issubclass(kind, Number) and kind is not bool}
+        if numeric:
+            gaps = (v is None or (type(v) in numeric and not math.isfinite(v)) for v in column)
+            if (row := next(compress(count(), gaps), None)) is not None:
+                raise ValueError(f"column {name!r} has a missing or infinite value in row {row}")
+        if numeric != kinds:
             return Categorical(list({identity(value): value for value in column}.values()))
         low, high = min(column), max(column)
         log = _spaced_by_factors(column) if self.log is None else name in self.log
-        whole = all(isinstance(value, int) for value in column)
+        whole = kinds == {int}
         return (Integer if whole else Real)(low, high, log)
 
 
@@ -141,3 +174,6 @@ def _check_range(parameter: Real | Integer) -> None:
         raise ValueError(f"bounds must be finite numbers with low <= high; got {low!r}, {high!r}")
     if parameter.log and low <= 0:
         raise ValueError(f"a log scale needs a positive lower bound; got {low}")
+    step = parameter.step
+    if step is not None and not (isinstance(step, Number) and 0 < step < math.inf):
+        raise ValueError(f"step must be a positive number; got {step!r}")

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxprob._arrays import padded_size
 from jaxprob._threads import spawn
-from jaxprob.bayesopt import _search, _surrogate
+from jaxprob.bayesopt import _search, _surrogate, _tradeoffs
 from jaxprob.bayesopt._cube import Cube
 from jaxprob.gp._inputs import Data
 
@@ -46,6 +46,7 @@ def _program(function: Callable[..., Any]) -> Callable[..., Any]:
 
 fit, believe = _program(_surrogate.fit), _program(_surrogate.believe)
 search, rank = _program(_search.search), _program(_search.rank)
+search_front = _program(_tradeoffs.search)
 standings = _program(_search.Beliefs.standings)
 
 
@@ -53,12 +54,12 @@ standings = _program(_search.Beliefs.standings)
 def compile_together(rows: int, width: int) -> None:
     """Compile `fit` in another thread, while this one does `search` for an objective alone."""
     column, flags = np.zeros(rows), np.zeros(rows, bool)
-    cube = jax.device_put(Cube(*np.zeros((2, width)), *np.zeros((3, width), bool)))
+    cube = jax.device_put(Cube(*np.zeros((2, width)), *np.zeros((3, width), bool), np.ones(width)))
     data, start = (
         Data(np.zeros((rows, width)), column, flags),
         _surrogate.prior_hyperparameters(width),
     )
-    example = data, cube, np.array(start), np.zeros(2, int), False, _surrogate.NOISE
+    example = data, cube, np.array(start), np.zeros(2, int), False, _surrogate.NOISE, None
     lowered = _compiled(_surrogate.fit).lower(*example)
     compiling = spawn(lowered.compile)
     model = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), lowered.out_info)

@@ -1,223 +1,224 @@
 """Decides how the next point is chosen: by design, from a list, or by a search of the cube."""
 
 import math
-from functools import cached_property, partial
-from typing import Literal, get_args
+from functools import partial
+from typing import Literal, NamedTuple, get_args
 
 import jax
 import numpy as np
 
 from jaxprob.bayesopt import _estimates, _programs, _search
-from jaxprob.bayesopt._conditions import Conditions
-from jaxprob.bayesopt._cube import Cube
+from jaxprob.bayesopt._cube import Rows
+from jaxprob.bayesopt._descriptors import MOST_COLUMNS, DescribedChoices, WidePool
 from jaxprob.bayesopt._design import design, design_size
 from jaxprob.bayesopt._embedding import Embedding
-from jaxprob.bayesopt._modeller import MAX_ROWS, History, Modeller
-from jaxprob.bayesopt._space import Rows, Space
+from jaxprob.bayesopt._history import MAX_ROWS, History
+from jaxprob.bayesopt._modeller import Modeller
+from jaxprob.bayesopt._shortlist import CHUNK, around, shortlist, without
+from jaxprob.bayesopt._space import Space
+from jaxprob.bayesopt._tradeoffs import Tradeoffs
+from jaxprob.bayesopt._view import Projection, View
 
 Strategy = Literal["auto", "global", "trust_region", "additive", "embedding"]
 
-CHUNK = 1024
 RECHECK_EVERY, MOST_MEASUREMENTS = 5, 3
 """A noisy study of listed points measures its leader again this often, up to so many times."""
+REFINEMENTS, REFINED = 2, 8
+"""A shortlist grows this many times, by steps from so many of its best points."""
 
 
 class SpaceExhaustedError(Exception):
     """Every point of a finite space has been suggested."""
 
 
-class View:
-    """The space as the model sees it: a unit cube, perhaps embedded, padded to a common width."""
+class _Turn(NamedTuple):
+    """What one suggestion is made from. `taken` are the rows that it must differ from."""
 
-    def __init__(self, space: Space, embedding: Embedding | None) -> None:
-        self._full, self._embedding = space.cube, embedding
-        inner = embedding.cube if embedding else space.cube
-        self._width = len(inner.low)
-        self.cube = inner.padded(-(-self._width // 8) * 8)
-
-    @cached_property
-    def device_cube(self) -> Cube:
-        """The cube, copied once for compiled code. Ask for it with float64 turned on."""
-        on_device: Cube = jax.device_put(self.cube)
-        return on_device
-
-    def points(self, rows: Rows) -> Rows:
-        """Where `(n, d)` rows lie."""
-        unit = self._full.to_unit(rows)
-        points = np.zeros((len(rows), len(self.cube.low)))
-        points[:, : self._width] = self._embedding.project(unit) if self._embedding else unit
-        return points
-
-    def rows(self, points: Rows) -> Rows:
-        """The rows that points stand for."""
-        unit = points[..., : self._width]
-        rows: Rows = self._full.from_unit(self._embedding.lift(unit) if self._embedding else unit)
-        return rows
-
-    def distances(self, a: Rows, b: Rows) -> Rows:
-        """Squared distances between two sets of points; another category is far away."""
-        squares = (a[:, None] - b) ** 2
-        distances: Rows = np.where(self.cube.categorical, squares > 0, squares).sum(axis=-1)
-        return distances
+    history: History
+    view: View
+    taken: Rows
+    rng: np.random.Generator
+    number: int
 
 
 class Proposer:
     """Suggests points from a history. It keeps nothing else but the modeller's memory."""
 
-    def __init__(self, space: Space, *, seed: int, noisy: bool, strategy: Strategy) -> None:
+    def __init__(
+        self,
+        space: Space,
+        *,
+        seed: int,
+        noisy: bool,
+        strategy: Strategy,
+        reference: Rows | None = None,
+    ) -> None:
         if strategy not in get_args(Strategy):
             raise ValueError(f"strategy must be one of {get_args(Strategy)}; got {strategy!r}")
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise ValueError(f"seed must be a whole number, 0 or more; got {seed!r}")
-        self._space, self._seed, self._noisy, self._strategy = space, seed, noisy, strategy
-        self.modeller = Modeller(additive=strategy == "additive", noisy=noisy)
-        self._view = View(space, None)
+        self.space, self._seed, self._strategy = space, seed, strategy
+        self.modeller = Modeller(additive=strategy == "additive", noisy=noisy, reference=reference)
+        self._view = View(space.cube, _descriptors(space))
 
-    def propose(
-        self, history: History, number: int, conditions: Conditions | None = None
-    ) -> tuple[Rows, float]:
-        """The row for trial `number`, and the largest expected improvement (NaN with no model).
-
-        With `conditions`, a parameter that a row lacks has the value that they fill in.
-        """
-        view, rng = self._view_for(history), np.random.default_rng([self._seed, 1, number])
-        taken = history.rows[history.states == "pending"] if self._noisy else history.rows
-        listed = self._space.listed
-        if conditions is not None:
-            listed = _shortlist(history, self._space.cube, rng) if listed is None else listed
-            listed = np.unique(conditions.filled(conditions.pruned(listed)), axis=0)
-        options = None if listed is None else _without(listed, taken)
-        if options is not None and not len(options):
-            raise SpaceExhaustedError("every point of the space has been suggested")
-
+    def propose(self, history: History, number: int) -> tuple[Rows, float]:
+        """The row for trial `number`, and the largest expected improvement (NaN with no model)."""
+        taken = history.rows[history.pending] if self.modeller.is_noisy(history) else history.rows
+        rng = np.random.default_rng([self._seed, 1, number])
+        turn = _Turn(history, self._view_for(history), taken, rng, number)
+        options = self._options(turn)
         row, gain = None, math.nan
-        if len(history.rows) < (size := design_size(view.cube)):
-            draws = np.random.default_rng([self._seed, 0]).random((2, size, len(view.cube.low)))
-            point = design(draws, view.cube)[len(history.rows)]
-            row = view.rows(point)
-            if options is not None:
-                row = options[view.distances(view.points(options), point[None]).argmin()]
+        if len(history.rows) < design_size(turn.view.cube, history.losses.shape[1]):
+            row = self._designed(turn, options)
         elif history.informative():
             with jax.enable_x64(True):
-                row, gain = self._guided(history, view, options, rng, number)
-        if row is None or not len(_without(row[None], taken)):
-            row = self._far_from(history, view, options, taken, rng)
+                row, gain = self._guided(turn, options)
+        if row is None or not len(without(row[None], taken)):
+            row = self._far_from(turn, options)
         return row, gain
 
-    def predict(self, history: History, rows: Rows, shares: Rows) -> Rows:
-        """Quantiles of the modelled loss at `rows`, one row for each of `shares`."""
-        view, memory = self._view_for(history), dict(self.modeller.memory)
-        told = history.subset(history.states != "pending")
+    def predict(self, history: History, index: int, rows: Rows, shares: Rows) -> Rows:
+        """Quantiles of the loss numbered `index` at `rows`, one row for each of `shares`."""
+        memory, view = dict(self.modeller.memory), self._view_for(history)
+        told = history.subset(~history.pending)
         kept = told.capped()
+        data = kept, index, view.points(kept.rows)
         with jax.enable_x64(True):
-            if self._noisy:
-                fit = partial(self.modeller.afresh, kept, view.points(kept.rows), view.device_cube)
+            if self.modeller.is_noisy(history):
+                fit = partial(self.modeller.afresh, *data, view.device_cube)
                 found = _estimates.averaged_quantiles(fit, view.points(rows), shares)
             else:
-                model = self._beliefs(told, view)[0].objective
+                model = self.modeller.objective(*data, view.device_cube, len(told.rows))
                 found = _estimates.quantiles(model, view.points(rows), shares)
         # Looking must not change the next suggestion.
         self.modeller.memory = memory
         origin, span = kept.loss_scale()
-        losses: Rows = origin + span * found
+        losses: Rows = origin[index] + span[index] * found
         return losses
 
     def _view_for(self, history: History) -> View:
-        if self._strategy != "embedding":
+        cube, projection = self.space.cube, self._view.projection
+        if isinstance(projection, WidePool) and projection.screens:
+            projection.screen(cube.to_unit(history.rows), history.losses)
+            self.modeller.memory = {}  # The last fit was of other columns.
+        if self._strategy != "embedding" or projection:
             return self._view
         rng = np.random.default_rng([self._seed, 2])
-        return View(self._space, Embedding(self._space.cube, rng, len(history.rows)))
+        return View(cube, Embedding(cube, rng, len(history.rows)))
 
-    def _beliefs(self, history: History, view: View) -> tuple[_search.Beliefs, tuple[float, float]]:
-        kept, count = history.capped(), int(np.sum(history.states != "pending"))
-        beliefs = self.modeller.beliefs(kept, view.points(kept.rows), view.device_cube, count)
-        return beliefs, kept.loss_scale()
-
-    def _guided(
-        self,
-        history: History,
-        view: View,
-        options: Rows | None,
-        rng: np.random.Generator,
-        number: int,
-    ) -> tuple[Rows, float]:
-        cube, width = view.device_cube, len(view.cube.low)
-        if options is None and not history.constraints.size and "failed" not in history.states:
-            _programs.compile_together(
-                _programs.padded_rows(min(len(history.rows), MAX_ROWS)), width
-            )
-        beliefs, (_, span) = self._beliefs(history, view)
-        # A greedy step beside a pending one would nearly repeat it.
-        greedy = number % 2 == 1 and self._strategy != "global" and "pending" not in history.states
+    def _options(self, turn: _Turn) -> Rows | None:
+        """The new points to choose from, or None if the whole cube can be searched."""
+        space = self.space
+        if space.listed is None and not space.has_rules:
+            return None
+        options = space.listed
         if options is None:
-            draws, confined = (
-                rng.random(_search.draws_shape(width)),
-                self._strategy == "trust_region",
-            )
-            point, gain = _programs.search(beliefs, cube, draws, greedy, confined)
-            return view.rows(np.asarray(point)), span * float(gain)
-        # Shuffled, so that ties do not favour the first rows.
-        options = rng.permutation(options)
-        chunks = np.resize(view.points(options), (math.ceil(len(options) / CHUNK), CHUNK, width))
-        ranked = np.hstack([_programs.rank(beliefs, cube, chunk) for chunk in chunks])
-        far, near, gains = ranked[:, : len(options)]
-        if self._noisy and number % RECHECK_EVERY == 0:
-            leader = _unconfirmed_leader(history.capped(), np.asarray(_programs.standings(beliefs)))
-            if leader is not None:
-                return leader, span * float(gains.max())
-        return options[(near if greedy and not self._noisy else far).argmax()], span * float(
-            gains.max()
-        )
+            options = self._new(turn, shortlist(turn.history, space.cube, turn.rng))
+            if not len(options):
+                options = space.some_points(turn.rng)
+        if not len(options := without(options, turn.taken)):
+            raise SpaceExhaustedError("every point of the space has been suggested")
+        return options
 
-    def _far_from(
-        self,
-        history: History,
-        view: View,
-        options: Rows | None,
-        taken: Rows,
-        rng: np.random.Generator,
-    ) -> Rows:
+    def _new(self, turn: _Turn, rows: Rows) -> Rows:
+        """Valid points near `rows` that have not been tried, clear of pending ones if any are."""
+        rows, view = without(self.space.valid(rows, turn.rng), turn.taken), turn.view
+        gaps = view.distances(
+            view.points(rows), view.points(turn.history.rows[turn.history.pending])
+        )
+        clear = (gaps >= _search.BESIDE_PENDING**2).all(axis=1)
+        return rows[clear] if clear.any() else rows
+
+    def _designed(self, turn: _Turn, options: Rows | None) -> Rows:
+        history, view = turn.history, turn.view
+        size = design_size(view.cube, history.losses.shape[1])
+        draws = np.random.default_rng([self._seed, 0]).random((2, size, len(view.cube.low)))
+        point = design(draws, view.cube)[len(history.rows)]
+        if options is None:
+            return self.space.tidied(view.rows(point))
+        nearest: Rows = options[view.distances(view.points(options), point[None]).argmin()]
+        return nearest
+
+    def _guided(self, turn: _Turn, options: Rows | None) -> tuple[Rows, float]:
+        history, view = turn.history, turn.view
+        cube, width = view.device_cube, len(view.cube.low)
+        is_plain = history.losses.shape[1] == 1 and np.isnan(history.stds).all()
+        is_plain &= not history.constraints.size and "failed" not in history.states
+        if options is None and is_plain:
+            size = _programs.padded_rows(min(len(history.rows), MAX_ROWS))
+            _programs.compile_together(size, width)
+        kept, count = history.capped(), int(np.sum(~history.pending))
+        beliefs = self.modeller.beliefs(kept, view.points(kept.rows), cube, count)
+        unit = float(kept.loss_scale()[1].prod())
+        # A greedy step beside a pending one would nearly repeat it.
+        greedy = turn.number % 2 == 1 and self._strategy != "global" and not history.pending.any()
+        if options is not None:
+            row, gain = self._best_listed(turn, beliefs, options, greedy)
+            return row, unit * gain
+        search = _programs.search_front if isinstance(beliefs, Tradeoffs) else _programs.search
+        draws = turn.rng.random(_search.draws_shape(width))
+        point, gain = search(beliefs, cube, draws, greedy, self._strategy == "trust_region")
+        return self.space.tidied(view.rows(np.asarray(point))), unit * float(gain)
+
+    def _best_listed(
+        self, turn: _Turn, beliefs: _search.Beliefs | Tradeoffs, options: Rows, greedy: bool
+    ) -> tuple[Rows, float]:
+        view, noisy = turn.view, self.modeller.is_noisy(turn.history)
+
+        def rank(rows: Rows) -> Rows:
+            """The score that decides, and the expected improvement."""
+            shape = math.ceil(len(rows) / CHUNK), CHUNK, len(view.cube.low)
+            chunks = np.resize(view.points(rows), shape)
+            ranked = np.hstack([_programs.rank(beliefs, view.device_cube, c) for c in chunks])
+            return ranked[[int(greedy and not noisy), 2], : len(rows)]
+
+        # Shuffled, so that ties do not favour the first rows.
+        options = turn.rng.permutation(options)
+        ranked = rank(options)
+        for _ in range(REFINEMENTS if self.space.listed is None else 0):
+            leaders = options[np.argsort(-ranked[0])[:REFINED]]
+            if len(more := self._new(turn, around(leaders, self.space.cube, turn.rng))):
+                options, ranked = np.vstack([options, more]), np.hstack([ranked, rank(more)])
+        row = options[np.nan_to_num(ranked[0], nan=-np.inf).argmax()]
+        if noisy and turn.number % RECHECK_EVERY == 0 and not isinstance(beliefs, Tradeoffs):
+            leader = self._unconfirmed_leader(turn.history.capped(), beliefs)
+            row = row if leader is None else leader
+        return row, float(ranked[1].max())
+
+    def _unconfirmed_leader(self, history: History, beliefs: _search.Beliefs) -> Rows | None:
+        """The best point, if it should be measured again. Only repeats tell noise from roughness.
+
+        Where the noise is known, the score itself says when a repeat pays.
+        """
+        standings = np.asarray(_programs.standings(beliefs))
+        best = standings.argmin()
+        if not np.isfinite(standings[best]) or not np.isnan(history.stds[best, 0]):
+            return None
+        leader: Rows = history.rows[best]
+        states = history.states[(history.rows == leader).all(axis=1)]
+        unconfirmed = len(states) < MOST_MEASUREMENTS and "pending" not in states
+        return leader if unconfirmed and self.space.offers(leader) else None
+
+    def _far_from(self, turn: _Turn, options: Rows | None) -> Rows:
         """Of a few random new points, the one furthest from all trials."""
+        view, rng = turn.view, turn.rng
         for tries in (16, 65536):
             if options is None:
-                found = _without(view.rows(rng.random((tries, len(view.cube.low)))), taken)[:16]
+                rows = self.space.tidied(view.rows(rng.random((tries, len(view.cube.low)))))
+                found = without(rows, turn.taken)[:16]
             else:
                 found = rng.permutation(options)[:16]
             if len(found):
-                gaps = view.distances(view.points(found), view.points(history.rows)).min(axis=1)
-                row: Rows = found[gaps.argmax()]
+                gaps = view.distances(view.points(found), view.points(turn.history.rows))
+                row: Rows = found[gaps.min(axis=1).argmax()]
                 return row
         raise SpaceExhaustedError("no untried point of the space could be found")
 
 
-def _unconfirmed_leader(history: History, standings: Rows) -> Rows | None:
-    """The best point, if it should be measured again. Only repeats tell noise from roughness."""
-    if not np.isfinite(standings.min()):
-        return None
-    leader: Rows = history.rows[standings.argmin()]
-    states = history.states[(history.rows == leader).all(axis=1)]
-    return leader if len(states) < MOST_MEASUREMENTS and "pending" not in states else None
-
-
-def _shortlist(history: History, cube: Cube, rng: np.random.Generator) -> Rows:
-    """Points to score in place of a climb: random ones, and steps from good trials."""
-    shape = CHUNK, len(cube.low)
-    anywhere = rng.random(shape)
-    if not len(history.rows):
-        return cube.from_unit(anywhere)  # type: ignore[no-any-return]
-    ranked = cube.to_unit(history.rows[history.ranking()])
-    # Half start from the best trial, and the rest mostly from the next few.
-    places = rng.geometric(0.15, CHUNK) * (np.arange(CHUNK) % 2) % len(ranked)
-    steps = 10 ** rng.uniform(-2.5, -0.5, (CHUNK, 1)) * rng.normal(size=shape)
-    near = np.where(cube.categorical, ranked[places], ranked[places] + steps)
-    near = np.where(rng.random(shape) < 0.5 / shape[1], rng.random(shape), near)
-    rows: Rows = cube.from_unit(np.vstack([anywhere, near]))
-    return rows
-
-
-def _without(rows: Rows, taken: Rows) -> Rows:
-    def keys(array: Rows) -> Rows:
-        # Adding zero turns -0.0, which has other bytes, into 0.0.
-        return np.ascontiguousarray(array + 0.0).view(f"V{8 * array.shape[1]}")[:, 0]
-
-    return rows[~np.isin(keys(rows), keys(taken))]
+def _descriptors(space: Space) -> Projection | None:
+    cube = space.cube
+    if space.descriptors:
+        return DescribedChoices(cube, space.descriptors)
+    if space.listed is not None and np.sum(cube.varies & ~cube.categorical) > MOST_COLUMNS:
+        return WidePool(cube, cube.to_unit(space.listed))
+    return None

@@ -1,6 +1,6 @@
 """From fitted models to the next point: log expected improvement, maximised near and far."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -44,6 +44,15 @@ SAME_POINT, BESIDE_PENDING = 1e-6, 0.02
 """Distances in the cube that a suggestion keeps from finished and from pending trials."""
 
 
+class Scorer(Protocol):
+    """What a search needs of the beliefs about one objective, or several."""
+
+    @property
+    def clearance(self) -> AnyArray: ...
+    def score(self, x: Array, boldness: Array | float) -> Array: ...
+    def gain(self, score: Array) -> Array: ...
+
+
 class Beliefs(NamedTuple):
     """What is known about the trials. All models share the same rows.
 
@@ -68,28 +77,13 @@ class Beliefs(NamedTuple):
             feasible &= model.posterior.mask & (model.means <= model.warp(limit))
         return jnp.where(feasible, self.objective.means, jnp.inf)
 
-    def noise(self) -> Array:
-        """The standard deviation of the warped objective's noise."""
-        return jnp.sqrt(self.objective.posterior.noise_variance.max())
-
     def score(self, x: Array, boldness: Array | float) -> Array:
         """Log of the expected improvement times the chance of meeting every constraint."""
         best = self.standings().min()
-        mean, std = _predict(self.objective, x)
+        mean, std = predict(self.objective, x)
         score = log_improvement(jnp.where(best < jnp.inf, best, 0) - mean, boldness * std)
-        # Unless the step is greedy: one more noisy value teaches little where the mean is known.
-        noise = self.noise()
-        total = jnp.sqrt(std**2 + noise**2)
-        score += jnp.where(boldness < 1, 0, jnp.log(std**2 / (total * (total + noise))))
-        score = jnp.where(best < jnp.inf, score, 0)
-        for model, limit in self.constraints:
-            mean, std = _predict(model, x)
-            score += log_ndtr((model.warp(limit) - mean) / std)
-        if self.failure is None:
-            return score
-        # Where nothing is to be gained the score is hugely negative. Still, failing is worse.
-        softened = jnp.maximum(score, -15) - jnp.log1p(jnp.maximum(-15 - score, 0))
-        return softened + _log_chance_of_success(self.failure, x)
+        score += jnp.where(boldness < 1, 0, log_worth(std, self.objective.noise_std))
+        return with_chances(jnp.where(best < jnp.inf, score, 0), self.constraints, self.failure, x)
 
     def gain(self, score: Array) -> Array:
         """A score as an improvement on the [0, 1] scale; NaN until a trial is feasible."""
@@ -116,12 +110,36 @@ def search(
         local_turn: Whether to take the greedy local step, if it promises anything.
         confined: Whether the other steps also stay inside the trust region.
     """
+    x, leader = beliefs.objective.posterior.x, beliefs.standings().argmin()
+    local, centre = jnp.array([group.local for group in GROUPS]), jnp.clip(x[leader], 0, 1)
+    reach = jnp.where((local | confined)[:, None], _trust_region(beliefs, cube, leader), 1)
+    low, high = jnp.maximum(centre - reach, 0), jnp.minimum(centre + reach, 1)
+    points, near, far = explore(beliefs, x, centre, low, high, cube, draws)
+    # A gain that noise would hide is not worth a greedy step.
+    least_gain = jnp.maximum(WORTHWHILE, beliefs.objective.noise_std / 3)
+    refine = local_turn & (near.max() > jnp.log(least_gain))
+    return points[jnp.where(refine, near, far).argmax()], beliefs.gain(far.max())
+
+
+def explore(
+    beliefs: Scorer, x: Array, centre: AnyArray, low: Array, high: Array, cube: Cube, draws: Array
+) -> tuple[Array, Array, Array]:
+    """Climb from each group's best candidate.
+
+    Args:
+        beliefs: What to maximise.
+        x: The trials so far.
+        centre: What the candidates are made from: one point, or one for each in a group.
+        low: `(groups, d)` bounds.
+        high: Likewise.
+        cube: The space.
+        draws: Uniform numbers of shape `draws_shape`.
+
+    Returns:
+        Each group's point; the scores of the greedy groups; and those of the others.
+    """
     groups = Group._make(map(jnp.array, zip(*GROUPS, strict=True)))
     local, relaxed = jnp.asarray(groups.local), jnp.asarray(groups.relaxed)
-    x = beliefs.objective.posterior.x
-    leader = beliefs.standings().argmin()
-    reach = jnp.where((local | confined)[:, None], _trust_region(beliefs, cube, leader), 1)
-    low, high = jnp.maximum(x[leader] - reach, 0), jnp.minimum(x[leader] + reach, 1)
     boldness = jnp.where(local, GREED, 1).astype(x.dtype)
 
     def judge(points: Array) -> tuple[Array, Array]:
@@ -140,17 +158,14 @@ def search(
         return climb(lambda p: beliefs.score(p, boldness), start, low, high, CLIMB_EVALS).x
 
     scatter = jax.vmap(_candidates, (0, 1, 0, 0, None, None))
-    starts, _ = judge(scatter(groups, draws, low, high, x[leader], cube))
+    starts, _ = judge(scatter(groups, draws, low, high, centre, cube))
     peaks = jax.vmap(ascend)(starts, low, high, boldness, relaxed)
     points, scores = judge(jnp.stack([peaks, starts], axis=1))
-    near, far = jnp.where(local, scores, -jnp.inf), jnp.where(local, -jnp.inf, scores)
-    # A gain that noise would hide is not worth a greedy step.
-    refine = local_turn & (near.max() > jnp.log(jnp.maximum(WORTHWHILE, beliefs.noise() / 3)))
-    return points[jnp.where(refine, near, far).argmax()], beliefs.gain(far.max())
+    return points, jnp.where(local, scores, -jnp.inf), jnp.where(local, -jnp.inf, scores)
 
 
 @exact_products
-def rank(beliefs: Beliefs, cube: Cube, x: Array) -> tuple[Array, Array, Array]:
+def rank(beliefs: Scorer, cube: Cube, x: Array) -> tuple[Array, Array, Array]:
     """Score listed points for a global and a greedy step, and give their expected improvement."""
     # A category tried once or twice is written off too soon unless the model's doubt is doubled.
     bold = jnp.where(cube.categorical.any(), 2.0, 1.0)
@@ -158,9 +173,30 @@ def rank(beliefs: Beliefs, cube: Cube, x: Array) -> tuple[Array, Array, Array]:
     return far, near, beliefs.gain(plain)
 
 
-def _predict(model: Model, x: Array) -> tuple[Array, Array]:
+def predict(model: Model, x: Array) -> tuple[Array, Array]:
+    """The mean and standard deviation of the warped outcome, without its noise."""
     mean, variance = model.posterior.moments(x)
     return mean, jnp.sqrt(variance + float(np.finfo(x.dtype).eps))
+
+
+def log_worth(std: Array, noise_std: Array) -> Array:
+    """Log of a discount for a noisy value, which teaches little where the mean is known."""
+    total = jnp.sqrt(std**2 + noise_std**2)
+    return jnp.log(std**2 / (total * (total + noise_std)))
+
+
+def with_chances(
+    score: Array, constraints: tuple[tuple[Model, float], ...], failure: Model | None, x: Array
+) -> Array:
+    """Add to a log score the log chances of meeting each constraint, and of not failing."""
+    for model, limit in constraints:
+        mean, std = predict(model, x)
+        score += log_ndtr((model.warp(limit) - mean) / std)
+    if failure is None:
+        return score
+    # Where nothing is to be gained the score is hugely negative. Still, failing is worse.
+    softened = jnp.maximum(score, -15) - jnp.log1p(jnp.maximum(-15 - score, 0))
+    return softened + _log_chance_of_success(failure, x)
 
 
 def _log_chance_of_success(model: Model, x: Array) -> Array:
@@ -169,7 +205,7 @@ def _log_chance_of_success(model: Model, x: Array) -> Array:
     So a point must also be twice as far from any failure as from a success, in the GP's length
     scales, and not right beside one. Failures that the GP puts down to chance do not count.
     """
-    mean, std = _predict(model, x)
+    mean, std = predict(model, x)
     succeeded = model.posterior.mask & (model.posterior.y < model.warp(0.5))
     failed = model.posterior.mask & ~succeeded & (model.means > model.warp(0.25))
     squares = model.posterior.kernel.squared_distances(x, model.posterior.x) + 1e-30  # type: ignore[attr-defined]

@@ -6,10 +6,12 @@ import numpy as np
 
 from jaxprob import storage
 from jaxprob._files import PathLike
-from jaxprob.bayesopt._space import Rows, Space
+from jaxprob.bayesopt._cube import Rows
+from jaxprob.bayesopt._space import Space
 from jaxprob.bayesopt._trials import Trial
 
-VERSION = 1
+VERSION = 2
+"""Version 1 had one objective and no conditions, and its trials lack fields that have defaults."""
 
 type Memory = dict[str, tuple[Rows, int]]
 
@@ -34,7 +36,7 @@ def load(
         raise ValueError(f"{path} holds something other than a study")
     if study["study"] > VERSION:
         raise ValueError(f"{path} is a study from a newer release; upgrade jaxprob")
-    for name, saved in study["settings"].items():
+    for name, saved in ({"objectives": None, "conditions": {}} | study["settings"]).items():
         if saved != settings[name]:
             raise ValueError(
                 f"{path} was saved with {name} {saved}, not {settings[name]}. Use another path; "

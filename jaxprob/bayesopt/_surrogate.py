@@ -59,6 +59,8 @@ factor with a heavy-tailed prior, so that a few dimensions can matter far more t
 _STRAIGHT = 100.0
 """A `below` at which the warp leaves the best outcomes as they are."""
 
+_LEAST_NOISE = 1e-6
+
 WARM_EVALS, WARM_GROWTH = 10, 1.06
 COLD_EVALS, COLD_GROWTH = 25, 1.4
 
@@ -67,6 +69,7 @@ class Model(NamedTuple):
     """A fitted outcome. `means` is the posterior mean at each row.
 
     `loss` is minus the log posterior density of the hyperparameters, up to a constant.
+    `noise_std` is that of a new warped outcome.
     """
 
     posterior: gp.Posterior
@@ -74,6 +77,7 @@ class Model(NamedTuple):
     means: Array
     hyperparameters: Array
     loss: Array
+    noise_std: Array
 
 
 def prior_hyperparameters(dimensions: int) -> list[float]:
@@ -103,6 +107,7 @@ def fit(
     evals: Array,
     additive: Array | bool,
     noise_prior: Noise,
+    stds: Array | None = None,
 ) -> Model:
     """Fit the warp and the GP together, by maximum a posteriori.
 
@@ -113,6 +118,7 @@ def fit(
         evals: The pair from `effort`.
         additive: Whether to leave out all interactions.
         noise_prior: In place of its entry in `PRIORS`.
+        stds: The standard deviation of each outcome's noise; negative where it is not known.
     """
     dimensions = jnp.maximum(cube.varies.sum(dtype=data.x.dtype), 1)
     centres, spreads = jnp.array(
@@ -128,15 +134,22 @@ def fit(
     scaling |= {"smooth": 1 - additive, "rough": 1 - additive}
     factors = jnp.array([scaling.get(name, 1) for name in PRIORS], data.x.dtype)
 
+    even_at_best: Any = noise_prior.even_at_best
+    if stds is not None:
+        even_at_best |= jnp.any(stds > 0)
+
     def build(free: Array) -> tuple[Warp, tuple[Blend, Data, Array, Array]]:
         logs = centres + spreads * free[: len(PRIORS)] / 2
         value = dict(zip(PRIORS, jnp.unstack(jnp.exp(logs) * factors), strict=True))
         relative = jnp.exp(free[len(PRIORS) :]) * cube.varies
         rates = value.pop("rate") * relative
         value["quadratic"] /= rates.sum() ** 2
-        below = jnp.where(noise_prior.even_at_best, _STRAIGHT, value.pop("below"))
+        below = jnp.where(even_at_best, _STRAIGHT, value.pop("below"))
         warp = Warp(below, value.pop("above")).standardised(data.y, data.mask)
         noise, mean = value.pop("noise"), jnp.log(value.pop("mean"))
+        if stds is not None:
+            known = (stds * warp.slopes(data.y, data.mask)) ** 2 + _LEAST_NOISE
+            noise = jnp.where(stds < 0, noise, known)
         kernel = Blend(rates, cube.varies & ~cube.categorical, cube.categorical, value)
         return warp, (kernel, data._replace(y=warp(data.y)), noise, mean)
 
@@ -156,7 +169,9 @@ def fit(
     posterior = conditioned(kernel, warped, jnp.full_like(data.y, noise), mean)
     # At the data, the posterior mean is each target less its share of noise.
     weights = solve_triangular(posterior.factor, posterior.whitened, lower=True, trans=1)
-    return Model(posterior, warp, warped.y - noise * weights, free, jnp.nanmin(found.value))
+    typical = noise if stds is None else jnp.exp(jnp.mean(jnp.log(noise), where=data.mask))
+    means = warped.y - noise * weights
+    return Model(posterior, warp, means, free, jnp.nanmin(found.value), jnp.sqrt(typical))
 
 
 @exact_products

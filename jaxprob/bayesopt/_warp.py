@@ -18,10 +18,14 @@ class Warp(NamedTuple):
     centre: Any = 0.0
     scale: Any = 1.0
 
-    def __call__(self, u: Array | float) -> Array:
-        stretched = jnp.log1p(u / self.below) - jnp.log1p(-u / (1 + self.above))
-        warped: Array = (stretched - self.centre) / self.scale
-        return warped
+    def __call__(self, u: Any) -> Any:
+        xp = self.below.__array_namespace__()
+        stretched = xp.log1p(u / self.below) - xp.log1p(-u / (1 + self.above))
+        return (stretched - self.centre) / self.scale
+
+    def within(self, u: float) -> float:
+        """The nearest outcome, on the host, that is well inside the map's domain."""
+        return float(min(max(u, -0.9 * float(self.below)), 1 + 0.9 * float(self.above)))
 
     def inverse(self, warped: Any) -> Any:
         """Map back, in NumPy or JAX."""
@@ -38,14 +42,18 @@ class Warp(NamedTuple):
             centre=centre, scale=jnp.sqrt(jnp.where(variance > 1e-20, variance, 1))
         )
 
-    def log_jacobian(self, u: Array, mask: Array) -> Array:
-        """The term that lets likelihoods under different warps be compared.
+    def slopes(self, u: Array, mask: Array) -> Array:
+        """The derivative at each outcome.
 
-        At the extremes the slope is taken halfway to the next value: otherwise the likelihood
-        would grow without limit as `below` or `above` went to zero.
+        At the extremes it is taken halfway to the next value: otherwise the likelihood would grow
+        without limit as `below` or `above` went to zero.
         """
         second_lowest = jnp.min(u, where=mask & (u > 0), initial=1)
         second_highest = jnp.max(u, where=mask & (u < 1), initial=0)
         inner = jnp.clip(u, second_lowest / 2, (1 + second_highest) / 2)
-        slope = (1 / (inner + self.below) + 1 / (1 - inner + self.above)) / self.scale
-        return jnp.sum(jnp.log(slope), where=mask)
+        slopes: Array = (1 / (inner + self.below) + 1 / (1 - inner + self.above)) / self.scale
+        return slopes
+
+    def log_jacobian(self, u: Array, mask: Array) -> Array:
+        """The term that lets likelihoods under different warps be compared."""
+        return jnp.sum(jnp.log(self.slopes(u, mask)), where=mask)

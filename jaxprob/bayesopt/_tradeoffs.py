@@ -1,0 +1,126 @@
+"""Several objectives: expected hypervolume improvement, in closed form (Yang et al., 2019).
+
+The gain is a sum over the boxes that the front does not dominate. Each box gives a product, over
+the objectives, of the integral along its side of the chance of a loss below that level. A model is
+normal on its warped scale, so the integral takes the warp to be straight between close knots.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob._arrays import AnyArray
+from jaxprob._precision import exact_products
+from jaxprob.bayesopt import _pareto, _search
+from jaxprob.bayesopt._cube import Cube, Rows
+from jaxprob.bayesopt._surrogate import Model
+from jaxprob.bayesopt._warp import Warp
+
+FEWEST_KNOTS, SPARE_KNOTS = 48, 12
+BELOW_THE_BEST = 3.0
+"""How far knots reach beyond the best loss, in standard deviations of the warped ones."""
+_TAIL = 1e-9
+"""The weight of a slowly falling tail, which gives a slope to follow where the normal's is 0."""
+
+
+class Boxes(NamedTuple):
+    """What is not yet dominated.
+
+    Attributes:
+        knots: `(m, k)` rising warped losses.
+        sides: `(m, k, boxes)` the loss for each unit of warped loss in the stretch below each knot,
+            or 0 where that stretch is no part of the box's side.
+    """
+
+    knots: AnyArray
+    sides: AnyArray
+
+    @staticmethod
+    def under(front: Rows, reference: Rows, warps: list[Warp]) -> "Boxes":
+        """The boxes below `reference`. Losses are on each model's scale of 0 to 1."""
+        reference = np.array([w.within(end) for w, end in zip(warps, reference, strict=True)])
+        front = front[(front < reference).all(axis=1)]
+        lows, highs, _ = _pareto.undominated(front, reference)
+        # Few sizes, since each is compiled.
+        count = FEWEST_KNOTS * 2 ** max(
+            math.ceil(math.log2((len(front) + SPARE_KNOTS) / FEWEST_KNOTS)), 0
+        )
+        room = count * 4 ** (len(warps) - 2)
+        room *= 4 ** max(math.ceil(math.log(len(lows) / room, 4)), 0)
+        knots, sides = np.empty((len(warps), count)), np.zeros((len(warps), count, room))
+        for j, warp in enumerate(warps):
+            needed = np.append(front[:, j], reference[j])
+            ends = warp(needed.min()) - BELOW_THE_BEST, warp(reference[j])
+            spare = warp.inverse(np.linspace(*ends, count - len(needed), endpoint=False))
+            levels = np.sort(np.append(needed, spare))
+            knots[j] = warp(levels)
+            slopes = np.diff(levels) / np.maximum(np.diff(knots[j]), 1e-300)
+            inside = (lows[:, j] < levels[:, None]) & (levels[:, None] <= highs[:, j])
+            sides[j, :, : len(lows)] = inside * np.append(slopes[0], slopes)[:, None]
+        return Boxes(knots, sides)
+
+
+class Tradeoffs(NamedTuple):
+    """Like `Beliefs`, for several objectives.
+
+    Attributes:
+        objectives: A model of each.
+        boxes: Where a point would add to the front.
+        leaders: `(GROUP_SIZE, d)` points of the front, around which to search.
+        any_feasible: If false, only the chance of meeting the constraints counts.
+    """
+
+    objectives: tuple[Model, ...]
+    constraints: tuple[tuple[Model, float], ...]
+    clearance: AnyArray
+    failure: Model | None
+    boxes: Boxes
+    leaders: AnyArray
+    any_feasible: bool
+
+    def score(self, x: Array, boldness: Array | float) -> Array:
+        """Log of the expected gain in hypervolume times the chance of meeting every constraint."""
+
+        def lengths(model: Model, knots: Array, sides: Array) -> tuple[Array, Array]:
+            mean, std = _search.predict(model, x)
+            spread = (boldness * std)[:, None]
+            below = spread * _improvement((knots - mean[:, None]) / spread)
+            return jnp.diff(below, prepend=0) @ sides, _search.log_worth(std, model.noise_std)
+
+        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *self.objectives)
+        sides, worth = jax.vmap(lengths)(stacked, *self.boxes)
+        score = jnp.log(math.prod(jnp.unstack(sides)).sum(axis=-1) + 1e-300)  # type: ignore[union-attr]
+        # A measurement is worth making if it teaches about any one objective.
+        score += jnp.where(boldness < 1, 0, worth.max(axis=0))
+        score = jnp.where(self.any_feasible, score, 0)
+        return _search.with_chances(score, self.constraints, self.failure, x)
+
+    def gain(self, score: Array) -> Array:
+        """A score as a gain in hypervolume, on scales of 0 to 1; NaN until a trial is feasible."""
+        return jnp.where(self.any_feasible, jnp.exp(score), jnp.nan)
+
+
+@exact_products
+def search(
+    beliefs: Tradeoffs, cube: Cube, draws: Array, local_turn: Array, confined: Array | bool
+) -> tuple[Array, Array]:
+    """As `_search.search`, starting from all along the front."""
+    tried = beliefs.objectives[0].posterior.x
+    low = jnp.zeros((len(_search.GROUPS), tried.shape[1]), tried.dtype)
+    points, near, far = _search.explore(beliefs, tried, beliefs.leaders, low, low + 1, cube, draws)
+    refine = local_turn & (near.max() > far.max() + math.log(GREEDY_SHARE))
+    return points[jnp.where(refine, near, far).argmax()], beliefs.gain(far.max())
+
+
+GREEDY_SHARE = 0.1
+"""A greedy step is taken only if it promises this share of what the boldest does."""
+
+
+def _improvement(z: Array) -> Array:
+    """`E[max(z + normal, 0)]`, and the tail."""
+    normal = z * jax.lax.erfc(-z / math.sqrt(2)) / 2 + jnp.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
+    return normal + _TAIL * jnp.exp(jnp.arcsinh(z))
