@@ -7,6 +7,7 @@ import optuna
 
 from benchmarks.bayesopt import ours, problems
 from jaxprob import bayesopt
+from jaxprob.bayesopt import Categorical, Integer, Real
 from jaxprob.bayesopt.optuna import Sampler
 
 
@@ -79,6 +80,27 @@ def nested(trial):
     if trial.suggest_categorical("kernel", ["linear", "rbf"]) == "linear":
         return loss + 0.8
     return loss + (np.log10(trial.suggest_float("gamma", 1e-4, 10, log=True)) + 2) ** 2 / 2
+
+
+DECLARED = {
+    three_families: {"family": Categorical(["a", "b", "c"])}
+    | {n: Real(-3, 3, when={"family": n[0]}) for n in ("a0", "b0", "b1", "c0", "c1", "c2")},
+    layers: {
+        "depth": Integer(1, 3),
+        **{f"width{i}": Integer(4, 256, True, when={"depth": range(i + 1, 4)}) for i in range(3)},
+        "rate": Real(1e-5, 1, log=True),
+        "optimiser": Categorical(["adam", "sgd"]),
+        "momentum": Real(0, 1, when={"optimiser": "sgd"}),
+    },
+    nested: {
+        "model": Categorical(["forest", "svm"]),
+        "depth": Integer(1, 30, when={"model": "forest"}),
+        "C": Real(1e-3, 1e3, log=True, when={"model": "svm"}),
+        "kernel": Categorical(["linear", "rbf"], when={"model": "svm"}),
+        "gamma": Real(1e-4, 10, log=True, when={"kernel": "rbf"}),
+    },
+}
+"""The same spaces, for `bayesopt.minimize`."""
 
 
 def widened(trial):

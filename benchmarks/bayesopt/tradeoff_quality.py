@@ -11,6 +11,7 @@ import sys
 import time
 
 import numpy as np
+from scipy import stats
 
 from benchmarks.bayesopt import cached_run, tradeoffs
 from benchmarks.harness import ROOT, peer_python, print_table
@@ -40,14 +41,16 @@ def study(objective, problem, seed, **options):
     return {"points": points, "seconds": (time.process_time() - start) / guided}
 
 
-def our_front(problem, seed):
+def our_front(problem, seed, *, told=False):
     names = [f"f{i}" for i in range(len(problem.reference))]
 
     def objective(x):
         values = dict(zip(names, problem.objectives(x), strict=True))
         return values, [problem.constraint(x)] if problem.constraint else []
 
-    return study(objective, problem, seed, objectives=dict.fromkeys(names, "min"))
+    reference = dict(zip(names, problem.reference, strict=True)) if told else None
+    directions = dict.fromkeys(names, "min")
+    return study(objective, problem, seed, objectives=directions, reference=reference)
 
 
 def our_mixture(problem, seed):
@@ -57,7 +60,9 @@ def our_mixture(problem, seed):
 
 def print_with_mean(rows):
     print_table(rows)
-    print(f"Geometric mean of the ratios: {np.exp(np.log([r['ratio'] for r in rows]).mean()):.3g}")
+    for column in ("ratio", "with the reference"):
+        if column in rows[0]:
+            print(f"Geometric mean, {column}: {stats.gmean([row[column] for row in rows]):.3g}")
 
 
 def fronts():
@@ -74,6 +79,9 @@ def fronts():
         for rows, found in ((quality, missed), (speed, times)):
             ratio = found["jaxprob"] / min(found["Optuna"], found["BoTorch"])
             rows.append({"problem": name} | found | {"ratio": ratio})
+        told = [our_front(problem, seed, told=True)["points"] for seed in SEEDS]
+        informed = np.mean([tradeoffs.shortfall(problem, points) for points in told])
+        quality[-1]["with the reference"] = informed / min(missed["Optuna"], missed["BoTorch"])
         speed[-1]["first study"] = 1e3 * runs["jaxprob"][0]["seconds"]
     print_with_mean(quality)
     print_with_mean(speed)
@@ -94,7 +102,9 @@ def mixtures():
             )
             for who, own in runs.items()
         }
-        rows.append({"mixture": name} | regrets | {"ratio": regrets["jaxprob"] / regrets["BoTorch"]})
+        rows.append(
+            {"mixture": name} | regrets | {"ratio": regrets["jaxprob"] / regrets["BoTorch"]}
+        )
     print_with_mean(rows)
 
 

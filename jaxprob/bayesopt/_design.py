@@ -5,15 +5,10 @@ from typing import Any
 from jaxprob.bayesopt._cube import Cube
 
 
-def design_size(cube: Cube, objectives: int = 1) -> int:
+def design_size(cube: Cube) -> int:
     """Few, since the model guides better than chance, but enough to try each category."""
     categories = int(((cube.high + 1) * cube.categorical).max())
-    import os
-
-    return max(
-        min((4 if objectives == 1 else int(os.environ.get("DES", 2))) + int(cube.varies.sum()), 10),
-        min(categories, 16),
-    )
+    return max(min(4 + int(cube.varies.sum()), 10), min(categories, 16))
 
 
 def design(draws: Any, cube: Cube) -> Any:

@@ -29,35 +29,31 @@ def spanning(seen: list[Any]) -> BaseDistribution:
     return type(latest)(low, high, log=latest.log, step=latest.step)  # type: ignore[no-any-return]
 
 
-def parameter(distribution: Any) -> Parameter:
-    """Choices and steps are searched by their position, and very many whole numbers as reals."""
+def parameter(distribution: Any, descriptors: Any = None) -> Parameter:
+    """Choices are searched by their position, and very many whole numbers as reals."""
     if isinstance(distribution, CategoricalDistribution):
-        return Categorical(range(len(distribution.choices)))
-    low, high = (from_optuna(distribution, end) for end in (distribution.low, distribution.high))
-    is_whole = distribution.step is not None and max(abs(low), abs(high)) <= MAX_WHOLE
-    if is_whole:
-        return Integer(low, high, distribution.log)
-    return Real(float(low), float(high), distribution.log)
+        return Categorical(range(len(distribution.choices)), descriptors=descriptors)
+    low, high, log, step = distribution.low, distribution.high, distribution.log, distribution.step
+    if isinstance(distribution, FloatDistribution):
+        return Real(low, high, log, step)
+    if max(abs(low), abs(high)) <= MAX_WHOLE:
+        return Integer(low, high, log, step)
+    return Real(float(low), float(high), log)
 
 
 def from_optuna(distribution: Any, value: Any) -> Any:
     """The parameter's value for Optuna's."""
-    if isinstance(distribution, CategoricalDistribution):
-        return int(distribution.to_internal_repr(value))
-    if _stepped(distribution):
-        return round((value - distribution.low) / distribution.step)
-    return value
+    is_choice = isinstance(distribution, CategoricalDistribution)
+    return int(distribution.to_internal_repr(value)) if is_choice else value
 
 
 def to_optuna(distribution: Any, value: Any) -> Any:
     """Optuna's value for the parameter's."""
     if isinstance(distribution, CategoricalDistribution):
         return distribution.choices[value]
-    if distribution.step is None:
-        return value
-    value = round(value)
-    if _stepped(distribution):
-        value = distribution.low + value * distribution.step
+    if isinstance(distribution, IntDistribution):
+        value = round(value)
+        value -= (value - distribution.low) % distribution.step
     return min(max(value, distribution.low), distribution.high)
 
 

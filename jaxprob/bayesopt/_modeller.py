@@ -1,6 +1,5 @@
 """From a study's trials to fitted models. Call it with float64 turned on."""
 
-import os
 from functools import partial
 from typing import Any
 
@@ -13,11 +12,8 @@ from jaxprob.bayesopt._cube import Cube, Rows
 from jaxprob.bayesopt._history import History, scale_of
 from jaxprob.bayesopt._search import BESIDE_PENDING, GROUP_SIZE, SAME_POINT, Beliefs
 from jaxprob.bayesopt._surrogate import Model, Noise
-from jaxprob.bayesopt._tradeoffs import Boxes, Tradeoffs
+from jaxprob.bayesopt._tradeoffs import Boxes, Tradeoffs, working_reference
 from jaxprob.gp._inputs import Data
-
-OUTWARD = eval(os.environ.get("OUTWARD", "(0.0, 0.0, 0.5)"))
-"""By turns, how far the reference moves from the front towards the worst trial, to widen it."""
 
 
 class Modeller:
@@ -112,8 +108,7 @@ class Modeller:
         losses = np.transpose(means)[usable]
         best = _pareto.front(losses)
         if self._reference is None:
-            reference = _pareto.default_reference(losses[best], np.eye(2)[:, :1])
-            reference += OUTWARD[count % len(OUTWARD)] * np.maximum(1 - reference, 0)
+            reference = working_reference(losses[best], count)
         else:
             origin, span = history.loss_scale()
             reference = (self._reference - origin) / span

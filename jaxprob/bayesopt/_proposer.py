@@ -68,7 +68,7 @@ class Proposer:
         turn = _Turn(history, self._view_for(history), taken, rng, number)
         options = self._options(turn)
         row, gain = None, math.nan
-        if len(history.rows) < design_size(turn.view.cube, history.losses.shape[1]):
+        if len(history.rows) < design_size(turn.view.cube):
             row = self._designed(turn, options)
         elif history.informative():
             with jax.enable_x64(True):
@@ -131,7 +131,7 @@ class Proposer:
 
     def _designed(self, turn: _Turn, options: Rows | None) -> Rows:
         history, view = turn.history, turn.view
-        size = design_size(view.cube, history.losses.shape[1])
+        size = design_size(view.cube)
         draws = np.random.default_rng([self._seed, 0]).random((2, size, len(view.cube.low)))
         point = design(draws, view.cube)[len(history.rows)]
         if options is None:
@@ -152,6 +152,7 @@ class Proposer:
         unit = float(kept.loss_scale()[1].prod())
         # A greedy step beside a pending one would nearly repeat it.
         greedy = turn.number % 2 == 1 and self._strategy != "global" and not history.pending.any()
+        greedy &= not history.outside.all()
         if options is not None:
             row, gain = self._best_listed(turn, beliefs, options, greedy)
             return row, unit * gain

@@ -23,6 +23,11 @@ from jaxprob.bayesopt._warp import Warp
 FEWEST_KNOTS, SPARE_KNOTS = 48, 12
 BELOW_THE_BEST = 3.0
 """How far knots reach beyond the best loss, in standard deviations of the warped ones."""
+NEAR, FAR, FAR_EVERY = (0.25, 0.1), (1.0, 1.0), 4
+"""How far a reference lies beyond the front: in its extents, and of the way to the worst trial."""
+GREEDY_SHARE = 0.1
+"""A greedy step is taken only if it promises this share of what the boldest does."""
+_WORST_TRADE, _LEAST_EXTENT = 0.05, 0.01
 _TAIL = 1e-9
 """The weight of a slowly falling tail, which gives a slope to follow where the normal's is 0."""
 
@@ -45,18 +50,14 @@ class Boxes(NamedTuple):
         reference = np.array([w.within(end) for w, end in zip(warps, reference, strict=True)])
         front = front[(front < reference).all(axis=1)]
         lows, highs, _ = _pareto.undominated(front, reference)
-        # Few sizes, since each is compiled.
-        count = FEWEST_KNOTS * 2 ** max(
-            math.ceil(math.log2((len(front) + SPARE_KNOTS) / FEWEST_KNOTS)), 0
-        )
-        room = count * 4 ** (len(warps) - 2)
-        room *= 4 ** max(math.ceil(math.log(len(lows) / room, 4)), 0)
+        count = _grown(FEWEST_KNOTS, 2, len(front) + SPARE_KNOTS)
+        room = _grown(count * 4 ** (len(warps) - 2), 4, len(lows))
         knots, sides = np.empty((len(warps), count)), np.zeros((len(warps), count, room))
         for j, warp in enumerate(warps):
             needed = np.append(front[:, j], reference[j])
             ends = warp(needed.min()) - BELOW_THE_BEST, warp(reference[j])
             spare = warp.inverse(np.linspace(*ends, count - len(needed), endpoint=False))
-            levels = np.sort(np.append(needed, spare))
+            levels = np.sort(np.append(needed, np.maximum(spare, -warp.below * (1 - 1e-12))))
             knots[j] = warp(levels)
             slopes = np.diff(levels) / np.maximum(np.diff(knots[j]), 1e-300)
             inside = (lows[:, j] < levels[:, None]) & (levels[:, None] <= highs[:, j])
@@ -116,8 +117,23 @@ def search(
     return points[jnp.where(refine, near, far).argmax()], beliefs.gain(far.max())
 
 
-GREEDY_SHARE = 0.1
-"""A greedy step is taken only if it promises this share of what the boldest does."""
+def working_reference(front: Rows, count: int) -> Rows:
+    """A reference for the step after `count` outcomes, for a `front` on scales of 0 to 1.
+
+    Most steps fill in the front. The others look far beyond its ends, to find where it stops.
+    """
+    scaled = front / np.maximum(np.ptp(front, axis=0), _LEAST_EXTENT**2)
+    # An end that gains next to nothing in one loss, at great cost in another, is not counted.
+    core = front[_pareto.front(scaled + _WORST_TRADE * scaled.sum(axis=1, keepdims=True))]
+    worst, extent = core.max(axis=0), np.maximum(np.ptp(core, axis=0), _LEAST_EXTENT)
+    beyond, outward = FAR if count % FAR_EVERY == 0 else NEAR
+    reference: Rows = worst + beyond * extent + outward * np.maximum(1 - worst, 0)
+    return reference
+
+
+def _grown(size: int, factor: int, needed: int) -> int:
+    """One of a few sizes, since each is compiled."""
+    return size if size >= needed else _grown(size * factor, factor, needed)
 
 
 def _improvement(z: Array) -> Array:

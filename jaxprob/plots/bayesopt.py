@@ -1,20 +1,29 @@
 """Plots of an optimisation study."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from jaxprob.bayesopt import Categorical, Integer, Optimizer, Pool, Result
+from jaxprob.bayesopt import Categorical, Integer, Optimizer, Pool, Result, Trial
 from jaxprob.bayesopt._parameters import Parameter, identity
 from jaxprob.plots._style import BLUE, GREY, ORANGE, RED, legend_above, styled
 
 
 def convergence(result: Result, *, ax: Axes | None = None) -> Axes:
-    """Each trial's value and the best so far. Trials with no value are marked along the top."""
+    """Each trial's value and the best so far. Trials with no value are marked along the top.
+
+    With several objectives, it is the hypervolume so far.
+    """
     ax, trials = styled(ax), result.trials
     numbers = np.arange(1, len(trials) + 1)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if len(result.objectives or ()) > 1:
+        ax.step(numbers, result.hypervolume_so_far(), where="post", color=BLUE)
+        ax.set(xlabel="Trial", ylabel="Hypervolume")
+        return ax
     values = np.array([trial.value for trial in trials])
     feasible = np.array([trial.feasible for trial in trials], bool)
     infeasible = ~feasible & np.isfinite(values)
@@ -30,8 +39,45 @@ def convergence(result: Result, *, ax: Axes | None = None) -> Axes:
     known = values[np.isfinite(values)]
     if not result.maximize and len(known) and 0 < 100 * known.min() < known.max():
         ax.set_yscale("log")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="Trial", ylabel="Objective")
+    return legend_above(ax)
+
+
+def pareto_front(
+    result: Result, x: str | None = None, y: str | None = None, *, ax: Axes | None = None
+) -> Axes:
+    """The trials by two objectives, with the front marked, and coloured by a third if there is one.
+
+    `x` and `y` name the objectives for the axes; by default they are the first two.
+    """
+    directions = dict(result.objectives or {})
+    chosen = [name for name in (x, y) if name is not None]
+    if len(directions) < 2 or not set(chosen) <= set(directions) or len(set(chosen)) < len(chosen):
+        raise ValueError(f"name two of a study's objectives; it has {list(directions)}")
+    rest = [name for name in directions if name not in chosen]
+    names = [rest.pop(0) if name is None else name for name in (x, y)] + rest
+    ax, done = styled(ax), [trial for trial in result.trials if trial.state == "complete"]
+
+    def places(trials: Sequence[Trial]) -> Any:
+        return np.reshape([[t.values[name] for name in names] for t in trials], (-1, len(names))).T
+
+    def title(name: str) -> str:
+        return f"{name} ({'higher' if directions[name] == 'max' else 'lower'} is better)"
+
+    ax.plot(*places([t for t in done if t.feasible])[:2], "o", ms=3.5, color=GREY, label="trial")
+    if infeasible := [trial for trial in done if not trial.feasible]:
+        ax.plot(*places(infeasible)[:2], "o", ms=4, color=ORANGE, mfc="none", label="infeasible")
+    front = places(result.pareto_front)
+    style: dict[str, Any] = {"s": 42, "zorder": 3, "edgecolors": "white", "label": "Pareto front"}
+    if rest:
+        dots = ax.scatter(*front[:2], c=front[2], **style)
+        ax.figure.colorbar(dots, ax=ax).set_label(title(names[2]), parse_math=False)
+    else:
+        corners: Any = "post" if directions[names[0]] == "min" else "pre"
+        ax.step(*front[:, front[0].argsort()], where=corners, color=BLUE, lw=1)
+        ax.scatter(*front, color=BLUE, **style)
+    ax.set_xlabel(title(names[0]), parse_math=False)
+    ax.set_ylabel(title(names[1]), parse_math=False)
     return legend_above(ax)
 
 
@@ -45,10 +91,17 @@ def surrogate(result: Result, x: str, y: str | None = None, *, ax: Axes | None =
     if not set(names) <= set(parameters) or x == y:
         raise ValueError(f"name one or two of {list(parameters)}; got {names}")
     if (best := result.best_params) is None:
-        raise ValueError("the study has no feasible trial to draw a slice through")
+        raise ValueError("the study has no feasible trial that is best, to draw a slice through")
+    if not set(names) <= set(best) or any(
+        n in (p.when or ()) for p in parameters.values() for n in names
+    ):
+        raise ValueError("name parameters that the best trial has, and that open no others")
     ax = styled(ax)
-    model = Optimizer(result.space, maximize=result.maximize, warm_start=result)
-    done = [trial for trial in result.trials if trial.state == "complete"]
+    maximize = result.maximize and result.objectives is None
+    model = Optimizer(
+        result.space, maximize=maximize, objectives=result.objectives, warm_start=result
+    )
+    done = [t for t in result.trials if t.state == "complete" and set(names) <= set(t.params)]
 
     def places(name: str, values: list[Any]) -> list[Any]:
         parameter = parameters[name]

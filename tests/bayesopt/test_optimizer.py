@@ -15,9 +15,10 @@ from jaxprob.bayesopt import (
     Optimizer,
     Real,
     SpaceExhaustedError,
-    _modeller,
     minimize,
 )
+from jaxprob.bayesopt._history import History
+from jaxprob.bayesopt._objectives import Objectives
 from jaxprob.bayesopt._trials import Trial
 
 SQUARE = {"x": Real(0, 1), "y": Real(0, 1)}
@@ -68,8 +69,8 @@ def test_growing_data_compile_nothing_more(caplog):
 
 def test_a_long_study_is_modelled_by_its_best_and_latest_trials():
     trials = [Trial({}, "complete", float(i)) for i in range(2000)]
-    kept = _modeller.History.of(np.zeros((2000, 1)), trials, 1).capped()
-    assert kept.losses.tolist() == [*range(256), *range(1744, 2000)]
+    kept = History.of(np.zeros((2000, 1)), trials, Objectives(None)).capped()
+    assert kept.losses[:, 0].tolist() == [*range(256), *range(1744, 2000)]
 
 
 def test_predictions_cover_the_truth_and_change_nothing():

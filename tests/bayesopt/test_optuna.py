@@ -8,6 +8,7 @@ import pytest
 optuna = pytest.importorskip("optuna")
 
 from benchmarks.bayesopt import hard_cases  # noqa: E402
+from jaxprob.bayesopt import Linear  # noqa: E402
 from jaxprob.bayesopt._proposer import Proposer  # noqa: E402
 from jaxprob.bayesopt.optuna import CLAIM, Sampler  # noqa: E402
 
@@ -64,10 +65,53 @@ def test_no_repeats_until_the_space_is_exhausted(caplog):
     assert "Every point has been tried" in caplog.text
 
 
-def test_several_objectives_are_refused():
-    study = optuna.create_study(sampler=Sampler(), directions=["minimize"] * 2)
-    with pytest.raises(ValueError, match="one objective"):
-        study.ask().suggest_float("x", 0, 1)
+def test_several_objectives_with_a_constraint():
+    def objective(trial):
+        x, y = (trial.suggest_float(name, 0, 1) for name in "xy")
+        trial.set_constraint("cap", x - 0.6)
+        return x + (y - 0.3) ** 2, np.sqrt(x)
+
+    study = optuna.create_study(sampler=Sampler(), directions=["minimize", "maximize"])
+    study.optimize(objective, 22)
+    front = np.array([list(trial.params.values()) for trial in study.best_trials])
+    assert len(front) >= 10
+    assert np.median(np.abs(front[:, 1] - 0.3)) < 0.03
+    assert 0.55 < front[:, 0].max() <= 0.6
+    with pytest.raises(ValueError, match="1 to 4 objectives"):
+        optuna.create_study(sampler=Sampler(), directions=["minimize"] * 5).ask().suggest_int(
+            "n", 0, 1
+        )
+
+
+def test_every_trial_is_a_mixture_even_the_first_and_repeats():
+    def objective(trial):
+        shares = [trial.suggest_float(name, 0, 1, step=0.25) for name in "abc"]
+        return float(np.sum(np.subtract(shares, [0.25, 0.75, 0]) ** 2))
+
+    whole = [Linear(dict.fromkeys("abc", 1), low=1, high=1)]
+    ranges = dict.fromkeys("abc", optuna.distributions.FloatDistribution(0, 1, step=0.25))
+    sampler = pickle.loads(pickle.dumps(Sampler(subject_to=whole, search_space=ranges)))
+    study = optuna.create_study(sampler=sampler)
+    study.optimize(objective, 17)
+    assert {sum(trial.params.values()) for trial in study.trials} == {1}
+    assert len({tuple(trial.params.values()) for trial in study.trials[:15]}) == 15
+    with pytest.raises(ValueError, match="search_space must give"):
+        Sampler(subject_to=whole)
+
+
+def test_descriptors_and_known_noise():
+    table = np.random.default_rng(0).normal(size=(300, 2)) @ np.random.default_rng(1).normal(
+        size=(2, 80)
+    )
+    losses = np.sum((table - table[17]) ** 2, axis=1)
+
+    def objective(trial):
+        trial.set_user_attr("noise_std", 0.5)
+        return losses[trial.suggest_categorical("molecule", range(300))]
+
+    study = optuna.create_study(sampler=Sampler(descriptors={"molecule": table}))
+    study.optimize(objective, 16)
+    assert study.best_value <= np.sort(losses)[1]
 
 
 WORKER = """
