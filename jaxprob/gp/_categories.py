@@ -12,6 +12,8 @@ from jaxprob.gp._kernels import Categorical, Constant
 type Categories = tuple[tuple[Hashable, ...] | None, ...] | None
 """Each column's labels, or None for one of numbers. None in all if no column has labels."""
 
+TEXT_VARIANCE = "kernel.right.variance"
+"""That of the factor for text, which is held at 1, since the other factor has one too."""
 _UNSEEN = -1
 
 
@@ -56,7 +58,7 @@ def with_text_columns(kernel: Kernel, categories: Categories) -> tuple[Kernel, t
         if not numeric:
             return Categorical(variance=getattr(kernel, "variance", None)), ()
         labelled = Categorical(variance=1.0, dims=text)
-        return _restricted(kernel, numeric) * labelled, ("kernel.right.variance",)
+        return _restricted(kernel, numeric) * labelled, (TEXT_VARIANCE,)
     for part in parts:
         base = part.base if isinstance(part, Additive) else part
         seen = getattr(part, "dims", None) or range(len(categories))

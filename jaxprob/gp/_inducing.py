@@ -18,6 +18,9 @@ from jaxprob.gp._gaussian import cholesky, whiten
 from jaxprob.gp._kernel import Kernel
 from jaxprob.gp._likelihoods import Likelihood
 
+_DRAWS = 24
+"""Inducing points are chosen in this many turns."""
+
 
 class Rows(NamedTuple):
     """Clean data. `noise` is a factor on the likelihood's, for each row."""
@@ -75,6 +78,16 @@ class Belief(NamedTuple):
     factor: Array
     mean: Array
 
+    def information(self) -> tuple[Array, Array]:
+        """What `belief_from` made it of."""
+        precision = self.factor @ self.factor.T
+        return precision - jnp.eye(len(precision), dtype=precision.dtype), precision @ self.mean
+
+    def amplified(self, amplitude: Array) -> "Belief":
+        """The belief from the same sites, under a kernel that is `amplitude` times as large."""
+        precision, shift = self.information()
+        return belief_from(amplitude * precision, jnp.sqrt(amplitude) * shift)
+
 
 def prior_factor(kernel: Kernel, inducing: Array) -> Array:
     """`L`, with jitter enough for repeated points."""
@@ -83,9 +96,14 @@ def prior_factor(kernel: Kernel, inducing: Array) -> Array:
     return cholesky(covariance + jitter * jnp.eye(len(inducing), dtype=inducing.dtype))
 
 
+def inverse(factor: Array) -> Array:
+    """Of a Cholesky factor. For many rows, a product with it is three times as fast as a solve."""
+    return solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
+
+
 def project(kernel: Kernel, inducing: Array, factor: Array, x: Array) -> Projection:
     """Express the function at `x` by `u`."""
-    loadings = whiten(factor, kernel(inducing, x))
+    loadings = inverse(factor) @ kernel.cross(inducing, x)
     residual = kernel.diagonal(x) - jnp.sum(loadings**2, axis=0)
     return Projection(loadings, jnp.maximum(residual, float(np.finfo(x.dtype).tiny) ** 0.5))
 
@@ -118,7 +136,7 @@ def belief_from(precision: Array, shift: Array) -> Belief:
 
 def marginals_under(belief: Belief, projection: Projection, mean: Array) -> Marginals:
     """What `belief` says of each row."""
-    explained = jnp.sum(whiten(belief.factor, projection.loadings) ** 2, axis=0)
+    explained = jnp.sum((inverse(belief.factor) @ projection.loadings) ** 2, axis=0)
     return Marginals(mean + belief.mean @ projection.loadings, explained + projection.residual)
 
 
@@ -138,25 +156,28 @@ def update(
 def choose_inducing(kernel: Kernel, rows: Rows, count: int) -> Array:
     """`count` of the rows' inputs, by randomly pivoted Cholesky (Chen et al., 2022).
 
-    Each is drawn in proportion to the prior variance that those before it leave unexplained.
+    They are drawn a few at a time, in proportion to the prior variance still unexplained.
     """
     x: Array = rows.x
     if count >= len(x):
         return x
-    tiny = float(np.finfo(x.dtype).tiny)
-
-    def add(columns: Array, turn: tuple[Array, Array]) -> tuple[Array, Array]:
-        # The last row of `columns` holds the variance that is left.
-        (index, draw), left = turn, columns[-1]
-        shares = jnp.cumsum(left)
-        pick = jnp.minimum(jnp.sum(shares < draw * shares[-1]), len(x) - 1)
-        covariances = kernel(x, x[pick][None])[:, 0] - columns[:-1, pick] @ columns[:-1]
-        column = covariances * jax.lax.rsqrt(left[pick] + floor + tiny)
-        left = jnp.maximum(left - column**2, 0).at[pick].set(0)
-        return columns.at[index].set(column).at[-1].set(left), pick
-
+    size = -(-count // _DRAWS)
     variances = jnp.where(rows.mask, kernel.diagonal(x), 0)
-    floor = float(np.finfo(x.dtype).eps ** 0.5) * variances.max()
-    start = jnp.zeros((count + 1, len(x)), x.dtype).at[-1].set(variances)
-    draws = np.random.default_rng(0).random(count).astype(x.dtype)
-    return x[jax.lax.scan(add, start, (jnp.arange(count), draws))[1]]
+    limits = np.finfo(x.dtype)
+    jitter = float(limits.eps**0.5) * variances.max() + float(limits.tiny)
+
+    def add(state: tuple[Array, Array], turn: tuple[Array, Array]) -> tuple[Any, Array]:
+        (columns, left), (index, draws) = state, turn
+        shares = jnp.cumsum(left)
+        picks = jnp.sum(shares[:-1] < draws[:, None] * shares[-1], axis=1)
+        covariances = kernel.cross(x[picks], x) - columns[:, picks].T @ columns
+        factor = cholesky(covariances[:, picks] + jitter * jnp.eye(size, dtype=x.dtype))
+        new = jnp.nan_to_num(whiten(factor, covariances))
+        left = jnp.maximum(left - jnp.sum(new**2, axis=0), 0).at[picks].set(0)
+        return (jax.lax.dynamic_update_slice_in_dim(columns, new, index * size, 0), left), picks
+
+    turns = -(-count // size)
+    draws = (np.arange(size) + np.random.default_rng(0).random((turns, 1))) / size
+    start = jnp.zeros((turns * size, len(x)), x.dtype), variances
+    _, picks = jax.lax.scan(add, start, (jnp.arange(turns), draws.astype(x.dtype)))
+    return x[picks.ravel()[:count]]

@@ -28,6 +28,10 @@ class Kernel(Record):
         """The `(n, n)` covariances among the rows of `x`."""
         return self(x, x)
 
+    def cross(self, a: Array, b: Array) -> Array:
+        """`__call__` for many rows, where some rounding may buy speed."""
+        return self(a, b)
+
     def diagonal(self, x: Array) -> Array:
         """The `(n,)` prior variances at the rows of `x`."""
         return jax.vmap(lambda row: self(row[None], row[None])[0, 0])(x)
@@ -77,7 +81,7 @@ def version(kernel: Kernel, columns: int) -> Hashable:
 
     Compiled code knows a kernel by its class, and so misses a change in the globals that it reads.
     """
-    if _is_built_in(kernel):
+    if is_built_in(kernel):
         return None
 
     def everything(kernel: Kernel, x: Array) -> Any:
@@ -93,10 +97,23 @@ def version(kernel: Kernel, columns: int) -> Hashable:
     return keyed(prepared, kernel, np.zeros((2, columns)), differentiated=True).key
 
 
-def _is_built_in(kernel: Kernel) -> bool:
+def amplified(kernel: Any, factor: Array) -> Any:
+    """A built-in kernel, with its hyperparameters filled in, times a number."""
+    match kernel:
+        case Sum(left, right):
+            return Sum(amplified(left, factor), amplified(right, factor))
+        case Product(left, right):
+            return Product(amplified(left, factor), right)
+        case Additive(base):
+            return Additive(amplified(base, factor))
+    return kernel.replace(variance=factor * kernel.variance)
+
+
+def is_built_in(kernel: Kernel) -> bool:
+    """Whether no part of a kernel is a user's own."""
     parts = jax.tree.leaves(kernel, is_leaf=lambda part: _is_part(part, kernel))
     inner = (part for part in parts if isinstance(part, Kernel))
-    return type(kernel).__module__.startswith("jaxprob.") and all(map(_is_built_in, inner))
+    return type(kernel).__module__.startswith("jaxprob.") and all(map(is_built_in, inner))
 
 
 class Sum(Kernel):
@@ -107,6 +124,9 @@ class Sum(Kernel):
 
     def __call__(self, a: Array, b: Array) -> Array:
         return self.left(a, b) + self.right(a, b)
+
+    def cross(self, a: Array, b: Array) -> Array:
+        return self.left.cross(a, b) + self.right.cross(a, b)
 
     @property
     def is_polynomial(self) -> bool:
@@ -130,6 +150,9 @@ class Product(Kernel):
 
     def __call__(self, a: Array, b: Array) -> Array:
         return self.left(a, b) * self.right(a, b)
+
+    def cross(self, a: Array, b: Array) -> Array:
+        return self.left.cross(a, b) * self.right.cross(a, b)
 
     @property
     def is_polynomial(self) -> bool:

@@ -116,6 +116,18 @@ class _Stationary(Kernel):
         squares, _ = jax.lax.scan(add_column, nothing, columns, unroll=8)
         return _scalar(self.variance, "variance", a) * self._correlation(squares)
 
+    def cross(self, a: Array, b: Array) -> Array:
+        # One matrix product gives the distances and their gradient, but keeps only half the digits
+        # of short ones. Float64 can spare those, unless the kernel has a cusp.
+        is_smooth = type(self) in (RBF, Matern, RationalQuadratic) and getattr(self, "nu", 1) >= 1
+        if not is_smooth or jnp.result_type(a, b) != jnp.float64:
+            return self(a, b)
+        a, b = _columns(a, self.dims), _columns(b, self.dims)
+        centre, lengths = a.mean(axis=0), _per_column(self.lengthscale, "lengthscale", a)
+        a, b = (a - centre) / lengths, (b - centre) / lengths
+        squares = jnp.sum(a**2, axis=1)[:, None] + jnp.sum(b**2, axis=1) - 2 * a @ b.T
+        return _scalar(self.variance, "variance", a) * self._correlation(jnp.maximum(squares, 0))
+
     def features(self, key: Array, x: Array, count: int) -> Array:
         x, (frequency, offset) = _columns(x, self.dims), jax.random.split(key)
         phases = self._phases(frequency, x, _per_column(self.lengthscale, "lengthscale", x), count)

@@ -10,7 +10,7 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxprob._precision import exact_products
 from jaxprob.gp._gaussian import whiten
-from jaxprob.gp._inducing import Belief, Model
+from jaxprob.gp._inducing import Belief, Model, marginals_under, project
 from jaxprob.gp._likelihoods import Likelihood
 from jaxprob.gp._posterior import Posterior
 from jaxprob.gp._prediction import LatentPrediction, Prediction
@@ -50,10 +50,10 @@ class SparsePosterior(Posterior):
     @exact_products
     def moments(self, x: Array) -> tuple[Array, Array]:
         """The latent mean and variance at `(m, d)` points, unchecked, for use in compiled code."""
-        loadings = whiten(self.factor, self.cross_covariance(x))
-        residual = self.kernel.diagonal(x.astype(self.x.dtype)) - jnp.sum(loadings**2, axis=0)
-        doubt = jnp.sum(whiten(self.precision_factor, loadings) ** 2, axis=0)
-        return self.prior_mean + self.whitened @ loadings, jnp.maximum(residual, 0) + doubt
+        projection = project(self.kernel, self.x, self.factor, x.astype(self.x.dtype))
+        belief = Belief(self.precision_factor, self.whitened)
+        mean, variance = marginals_under(belief, projection, self.prior_mean)
+        return mean, variance
 
     def _explained(self, x: Array) -> Array:
         loadings = whiten(self.factor, self.cross_covariance(x))

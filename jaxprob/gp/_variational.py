@@ -14,10 +14,11 @@ from jaxprob._kernel import kernel as compiled
 from jaxprob._optimize import minimize
 from jaxprob._precision import exact_products
 from jaxprob.gp import _inducing
+from jaxprob.gp._categories import TEXT_VARIANCE
 from jaxprob.gp._hyperparameters import Hyperparameters
 from jaxprob.gp._inducing import Belief, Marginals, Model, Projection, Rows
 from jaxprob.gp._inputs import Data, Problem, in_blocks
-from jaxprob.gp._kernel import Kernel
+from jaxprob.gp._kernel import Kernel, amplified, is_built_in
 from jaxprob.gp._likelihoods import LIKELIHOODS
 from jaxprob.gp._posterior import Posterior
 from jaxprob.gp._sparse import SparsePosterior
@@ -32,6 +33,8 @@ OPENING_EVALS = 4
 SETTLED = 5e-4
 """The gain, in nats a row, under which rounds and passes stop."""
 MOST_PASSES = 12
+_LEAST_SHARE = 0.01
+"""The least that the other rows are taken to know of one, beside what all of them know."""
 
 
 class _Round(NamedTuple):
@@ -90,7 +93,14 @@ class _Family:
         def guess(fineness: Array) -> dict[str, Any]:
             return {"likelihood": kind.guess(self.variance, fineness).replace(**known)}
 
+        self._has_units = not kind.is_discrete
+        fixes_variance = any(p.endswith(".variance") and p != TEXT_VARIANCE for p in settings.held)
+        self.is_scalable = is_built_in(kernel) and not fixes_variance
         self.space = Hyperparameters(data, kernel, self.variance, guess, held)
+
+    def units(self, rows: Rows) -> Array:
+        """What to add to a log likelihood so that it, and any rule for stopping, has no units."""
+        return rows.mask.sum(dtype=rows.y.dtype) * jnp.log(self.variance) / 2 * self._has_units
 
     def __call__(self, offsets: Array) -> Model:
         return Model(**self.space.values(offsets), mean=self.mean)
@@ -126,8 +136,8 @@ def _fit(
     belief = _inducing.belief_from(*_inducing.information(projection, sites))
     belief, bound, settled = _absorb(model, rows, project, belief, family.variance)
     if is_sparse:
-        offsets = _recalibrated(family, found.offsets, sample, projection, belief)
-        model = model._replace(likelihood=family(offsets).likelihood)
+        model, amplitude = _recalibrated(family, found.offsets, sample, projection, belief)
+        factor, belief = jnp.sqrt(amplitude) * factor, belief.amplified(amplitude)
     posterior = SparsePosterior.of(model, inducing, factor, belief)
     return posterior, bound, converged & settled, found.num_iters
 
@@ -186,12 +196,10 @@ def _round(family: _Family, rows: Rows, inducing: Array, start: _Round, evals: A
             return marginals.towards(target, kind.damping, kind.longest_move)
 
         marginals = jax.lax.fori_loop(0, UPDATES, refine, marginals)
-    # Measured against the likelihood's own units, so that the stopping rule is free of them.
-    units = 0 if kind.is_discrete else rows.mask.sum(dtype=rows.y.dtype) * jnp.log(family.variance)
 
     def loss(offsets: Array) -> Array:
         bound, _ = _inducing.update(family(offsets), rows, project(family(offsets)), marginals)
-        return family.space.penalty(offsets) - bound - units / 2
+        return family.space.penalty(offsets) - bound - family.units(rows)
 
     found = minimize(loss, start.offsets, max_evals=evals, tol=1e-5)
     return _Round(found.params, marginals, found.value, found.num_iters)
@@ -250,25 +258,40 @@ def _site_levels(
 
 def _recalibrated(
     family: _Family, offsets: Array, rows: Rows, projection: Projection, belief: Belief
-) -> Array:
-    """Offsets whose likelihood best predicts each row from the others.
+) -> tuple[Model, Array]:
+    """The noise, and a factor on the kernel, under which each row is best predicted by the others.
 
-    The bound counts as noise what the inducing points miss, and a prediction adds that again.
+    The bound takes for noise what the inducing points miss, which a prediction then adds again. It
+    also charges for what they miss, and so damps the kernel (Bauer et al., 2016).
     """
     model = family(offsets)
     marginals = _inducing.marginals_under(belief, projection, model.mean)
     sites = _inducing.sites_at(model, rows, marginals)
-    explained = marginals.variance - projection.residual
-    others = jnp.maximum(1 - sites.precision * explained, 0.01)
-    mean = model.mean + (marginals.mean - model.mean - explained * sites.shift) / others
-    variance = explained / others + projection.residual
+    precision, shift = belief.information()
+    # Along these axes, the belief under any factor is a division away.
+    precisions, axes = jnp.linalg.eigh(precision)
+    loadings, shifts = axes.T @ projection.loadings, shift @ axes
+    squares = loadings**2
 
-    def loss(move: Array) -> Array:
-        scores = family(offsets + move).likelihood_of(rows).log_prob(rows.y, mean, variance)
-        return family.space.penalty(offsets + move) - jnp.sum(scores - before, where=rows.mask)
+    def amplitude(log: Array) -> Array:
+        return jnp.exp(log * family.is_scalable)
 
-    before = model.likelihood_of(rows).log_prob(rows.y, mean, variance)
-    return offsets + minimize(loss, 0 * offsets, max_evals=2 * EVALS, tol=1e-4).params
+    def scores(move: Array, log: Array) -> Array:
+        variances = 1 / (1 / amplitude(log) + jnp.maximum(precisions, 0))
+        offset, explained = (variances * shifts) @ loadings, variances @ squares
+        others = jnp.maximum(1 - sites.precision * explained, _LEAST_SHARE)
+        mean = model.mean + (offset - explained * sites.shift) / others
+        variance = explained / others + amplitude(log) * projection.residual
+        return family(offsets + move).likelihood_of(rows).log_prob(rows.y, mean, variance)
+
+    def loss(change: tuple[Array, Array]) -> Array:
+        penalty = family.space.penalty(offsets + change[0]) + change[1] ** 2 / 2
+        return penalty - jnp.sum(scores(*change), where=rows.mask) - family.units(rows)
+
+    start = 0 * offsets, 0 * model.mean
+    move, log = minimize(loss, start, max_evals=2 * EVALS, tol=1e-5).params
+    kernel = amplified(model.kernel, amplitude(log)) if family.is_scalable else model.kernel
+    return Model(kernel, family(offsets + move).likelihood, model.mean), amplitude(log)
 
 
 def _either[T](condition: Array, first: T, second: T) -> T:

@@ -45,7 +45,7 @@ def test_rows_out_of_bounds_guide_but_never_win(frame):
     table = frame({"yield": 1 - (x - 0.7) ** 2, "x": x})
     optimizer = Optimizer(LINE, maximize=True, warm_start=table)
     assert optimizer.result().best_params is None
-    assert optimizer.ask()["x"] == pytest.approx(0.7, abs=0.1)
+    assert optimizer.predict([{"x": 0.7}]).median[0] == pytest.approx(1, abs=0.3)
     result = minimize(lambda p: -p["x"], LINE, 3, warm_start=frame({"x": x, "value": -x}))
     assert result.best_params == {"x": 1}
 

@@ -62,7 +62,10 @@ def test_the_score_is_the_expected_gain_in_hypervolume():
         found = np.exp(jax.jit(lambda b: b.score(new, 0.999))(beliefs))
         moments = [jax.device_get(jax.jit(_search.predict)(m, new)) for m in beliefs.objectives]
     best = np.argsort(found)[-5]
-    draws = [w.inverse(rng.normal(m[0][best], m[1][best], 2000)) for w, m in zip(warps, moments, strict=True)]
+    draws = [
+        w.inverse(rng.normal(m[0][best], m[1][best], 2000))
+        for w, m in zip(warps, moments, strict=True)
+    ]
     volumes = [
         _pareto.undominated(np.vstack([front, d]), np.ones(3))[2] for d in np.transpose(draws)
     ]
