@@ -18,10 +18,7 @@ SLOW_TO_COMPILE = {
 }
 """These are left to `python -m benchmarks.properties`. Others here share their input's path."""
 
-WITHOUT_ENTRY = {"decision.optimal_replacement", "decision.value_of_looking"}
-"""These fail some properties until they are decorated with `entry`."""
-
-NAMES = sorted(properties.calls().keys() - SLOW_TO_COMPILE - WITHOUT_ENTRY)
+NAMES = sorted(properties.calls().keys() - SLOW_TO_COMPILE)
 
 
 @pytest.mark.parametrize("name", NAMES)

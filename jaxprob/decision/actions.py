@@ -7,12 +7,14 @@ from jax import Array
 
 from jaxprob._arrays import ArrayLike, as_floats, nan_unless, require, require_finite, same_shape
 from jaxprob._blocks import on_device
+from jaxprob._entry import entry
 from jaxprob._record import Record
 from jaxprob._weights import on_host
 
 _ROUNDS = 7
 
 
+@entry
 def one_step_saving(risk: ArrayLike, *, action_cost: ArrayLike, event_cost: ArrayLike) -> Array:
     """Expected saving from acting now, looking one period ahead.
 
@@ -52,6 +54,7 @@ class Replacement(Record):
     cost_rate: Array
 
 
+@entry
 def optimal_replacement(
     initial: ArrayLike,
     surviving: ArrayLike,
@@ -158,6 +161,7 @@ def _replacement(
     return solved
 
 
+@entry
 def value_of_looking(savings: ArrayLike, probs: ArrayLike) -> Array:
     """The expected gain from learning the state before deciding whether to act.
 

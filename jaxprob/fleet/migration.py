@@ -16,8 +16,8 @@ from jaxprob.fleet.health.model import tabulate
 from jaxprob.fleet.model import FleetModel, learn_policy, model_file
 from jaxprob.fleet.risk import Hazard, Register, Risk, collect_landmarks
 from jaxprob.fleet.risk.fit import find_typical
-from jaxprob.fleet.risk.hazard import NO_SHARPENING
-from jaxprob.fleet.risk.inputs import BAND_ENDS, FACTORS, name_columns
+from jaxprob.fleet.risk.hazard import NO_FADING, NO_SHARPENING
+from jaxprob.fleet.risk.inputs import FACTORS, name_columns
 from jaxprob.fleet.risk.level import Level
 from jaxprob.fleet.risk.model import Typical
 from jaxprob.tables import InputError
@@ -46,7 +46,8 @@ def _from_version_1(health: Any, risk: Any, **unchanged: Any) -> FleetModel:
         columns=np.zeros(0, np.int32),
         sharpening=NO_SHARPENING,
         trust=np.zeros((draws, 0), np.float32),
-        fading=np.ones((len(BAND_ENDS) - 1, 2), np.float32),
+        ageing=np.zeros_like(risk.knots),
+        fading=NO_FADING,
         component=0,
         modes=tuple(range(len(modes))),
         horizon=1,

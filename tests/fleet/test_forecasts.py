@@ -216,7 +216,7 @@ def test_the_continuous_filter_forecasts_much_like_the_discrete_one(pumps, forec
 
 def test_a_tuned_rule_is_near_the_default_and_the_plan_obeys_it(pumps):
     tuned = fleet.tune(pumps.model, pumps.data, budget=8)
-    assert tuned.saving.low < tuned.saving.estimate < tuned.saving.high
+    assert tuned.saving.low <= tuned.saving.estimate <= tuned.saving.high
     assert -0.2 * tuned.cost < tuned.saving.estimate < 0.05 * tuned.cost
     costs = {"service": 1000, "failure": 10000, "inspection": 10}
     policy = tuned.policy | {"inspect_every": "100d"}

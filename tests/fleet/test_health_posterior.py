@@ -29,6 +29,8 @@ def using(tmp_path_factory):
 
 def test_svi_finds_the_posterior_that_nuts_does(using, capsys, monkeypatch):
     monkeypatch.setattr(posterior, "_NUTS_CHAINS", 1)
+    for name in ("CI", "PYTEST_XDIST_WORKER"):  # NumPyro hides its bar under either.
+        monkeypatch.delenv(name, raising=False)
     by_svi, by_nuts = (using(health_inference=m, draws=60).posteriors[0] for m in ("svi", "nuts"))
     assert "sample: 100%" in capsys.readouterr().err  # The progress bar.
     (svi_mean, svi_spread), (mean, spread) = (

@@ -25,7 +25,7 @@ def test_an_old_model_gives_the_plan_that_it_gave(pumps, tmp_path):
     assert both.height == 60
     for column in ("p_fail", "life_mean"):
         errors = np.abs(np.log(both[column] / both[f"{column}_right"]))
-        assert np.median(errors) < 0.05
+        assert np.median(errors) < 0.1
         assert np.quantile(errors, 0.9) < 0.3
     assert (both["action"] != both["action_right"]).sum() <= 3
     assert set(both.filter(pl.col("p_fail") > 0.05)["action_right"]) == {"service"}

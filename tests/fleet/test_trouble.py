@@ -191,7 +191,9 @@ def test_failures_entered_twice_or_late_are_noticed_and_put_right(site, how, tol
     plan = fleet.plan(model, data, MONDAY)
     assert not site.model.corrections
     assert told in repr(model)
-    assert model.failures == pytest.approx(site.model.failures, abs=1)
+    # The last few failures are entered only after the history ends, if they are entered late.
+    logged = data.before(model.until).events.filter(event="failure").height
+    assert model.failures == pytest.approx(min(site.model.failures, logged), abs=1)
     assert plan["p_fail"].median() == pytest.approx(site.clean["p_fail"].median(), rel=0.4)
     assert all(row["action"] == "service" and row["p_fail"] > 0.4 for row in rows(plan))
 

@@ -298,6 +298,6 @@ def fleet_summary(tracks: Tracks) -> Floats:
         (tracks.baseline.level, tracks.weather, tracks.context, tracks.excess)
     )
     with empty_slices_allowed():
-        usual = np.nanmedian(np.hstack([level + weather, context]), axis=0)
+        usual = np.nanmedian(np.hstack([level + weather + excess, context]), axis=0)
         scatter = np.nanmedian(np.where(excess == 0, np.nan, np.abs(excess)), axis=0)
     return np.append(np.nan_to_num(usual), np.log(np.nan_to_num(scatter, nan=1)))

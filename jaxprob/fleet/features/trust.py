@@ -149,6 +149,7 @@ def set_aside_shifts(
 
     A slow drift, or the end of a passing rise, is blanked too, but only a jump is called a fault.
     After `patience` periods the move is taken for a new probe, and is subtracted from then on.
+    That waits while the others warn, since it would subtract the wear too.
     """
     readings = readings - state.offset
     toward_wear, step = (readings - known.usual) * rules.harm, (readings - known.last) * rules.harm
@@ -157,7 +158,7 @@ def set_aside_shifts(
     begins = (toward_wear < -_SHIFT) | ((step < -_SHIFT) & others_warn)
     lasts = (state.shifted_for > 0) & ~(step > -_RESTORED)
     shifted_for = jnp.where(lasts, state.shifted_for + 1, begins & rules.smooth)
-    settled = (shifted_for > patience) & ~jnp.isnan(step)
+    settled = (shifted_for > patience) & ~jnp.isnan(step) & ~others_warn
     sudden = (readings - state.latest) * rules.harm < -_SUDDEN
     beyond_recent = ~((readings - known.recent) * rules.harm > -_WORN)
     jumped = (shifted_for > 0) & (state.jumped | (sudden & beyond_recent))

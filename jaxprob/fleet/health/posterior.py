@@ -4,7 +4,8 @@ A gradient is a pass over the whole fleet, so both samplers start from EM's answ
 where the posterior is nearly a standard normal. SVI then needs only a few assets at each step.
 """
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import jax
@@ -18,6 +19,7 @@ from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO, init_to_value
 
 from jaxprob._arrays import Floats, padded_size
 from jaxprob._precision import exact_products
+from jaxprob._progress import progress
 from jaxprob._threads import in_threads
 from jaxprob.statespace import wear
 from jaxprob.statespace.hmm import passes
@@ -234,7 +236,7 @@ def fit_posterior(
 def _by_svi(
     key: Array, frame: Frame, histories: Histories, seed: int
 ) -> tuple[Floats, tuple[str, ...]]:
-    means, scales = jax.device_get(_descend(key, frame, histories))
+    means, scales = _descend(key, frame, histories)
     late = slice(-_SVI_STEPS // 4, None)
     mean, scale = means[late].mean(0), scales[late].mean(0)
     settled = (np.ptp(means[late], axis=0) < _SETTLED * np.maximum(scale, 1)).all()
@@ -243,25 +245,36 @@ def _by_svi(
     return z, () if settled else ("SVI had not settled on the wear model.",)
 
 
-@jax.jit
-def _descend(key: Array, frame: Frame, histories: Histories) -> tuple[Array, Array]:
-    """The guide's mean and standard deviation after each step."""
-    model = partial(wear_model, one_group=True)
+def _guide(frame: Frame, histories: Histories) -> None:
+    mean = numpyro.param("mean", jnp.zeros(len(_SCALES)))
+    log_scale = numpyro.param("log_scale", jnp.zeros(len(_SCALES)))
+    numpyro.sample("z", dist.Normal(mean, jnp.exp(log_scale)).to_event())
 
-    def guide(frame: Frame, histories: Histories) -> None:
-        mean = numpyro.param("mean", jnp.zeros(len(_SCALES)))
-        log_scale = numpyro.param("log_scale", jnp.zeros(len(_SCALES)))
-        numpyro.sample("z", dist.Normal(mean, jnp.exp(log_scale)).to_event())
 
+@cache
+def _svi() -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Its compiled start and step. The step also gives the guide's mean and standard deviation."""
     schedule = optax.cosine_decay_schedule(_LEARNING_RATE, _SVI_STEPS)
-    svi = SVI(model, guide, optax.adam(schedule), Trace_ELBO())
+    svi = SVI(partial(wear_model, one_group=True), _guide, optax.adam(schedule), Trace_ELBO())
 
-    def step(state: Any, _: None) -> tuple[Any, tuple[Array, Array]]:
+    def step(state: Any, frame: Frame, histories: Histories) -> tuple[Any, tuple[Array, Array]]:
         state, _ = svi.stable_update(state, frame, histories)
         guess = svi.get_params(state)
         return state, (guess["mean"], jnp.exp(guess["log_scale"]))
 
-    return jax.lax.scan(step, svi.init(key, frame, histories), length=_SVI_STEPS)[1]
+    return jax.jit(svi.init), jax.jit(step)
+
+
+def _descend(key: Array, frame: Frame, histories: Histories) -> Floats:
+    """`(2, steps, parameters)` the guide's mean and standard deviation after each step."""
+    start, step = _svi()
+    arguments = jax.device_put((frame, histories))
+    state, path = start(key, *arguments), []
+    # On one core, XLA frees the scratch memory of a large product only when its program ends.
+    for _ in progress(range(_SVI_STEPS), "Fitting hidden wear"):
+        state, guess = step(state, *arguments)
+        path.append(jax.device_get(guess))
+    return np.stack(path, axis=1)
 
 
 def _by_nuts(

@@ -16,7 +16,7 @@ from jaxprob.fleet.policy.alerts import FALSE_ALARM_RATE, Limits
 from jaxprob.fleet.policy.wording import describe_move, join
 
 # For this many horizons, an asset's own past is too short to show what is usual for it.
-_SHORT_HISTORY = 4
+_SHORT_HISTORY, _SHORT_FOR_A_SUSPECT = 4, 8
 _FEWEST_PEERS = 8
 _PEER_FALSE_ALARM_RATE = FALSE_ALARM_RATE / 8
 # A departure has levelled off when less than this share of it is recent.
@@ -100,8 +100,19 @@ class Lookout:
     def _began_late(self) -> Flags:
         """An asset that was old when its readings began may have been worn all along."""
         unseen = self.now.age.max(1) - np.asarray(self.tracks.followed)
-        old = unseen > self.tracker.layout.horizon
-        return np.array(self.needs_baseline & self._short & old & ~self._stale)
+        old = (unseen > self.tracker.layout.horizon) & np.isfinite(self.now.quiet)
+        longer = _SHORT_FOR_A_SUSPECT * self.tracker.layout.horizon
+        short = self._short | (self.suspect & (np.asarray(self.tracks.followed) < longer))
+        return np.array(self.needs_baseline & short & old)
+
+    @cached_property
+    def _faults(self) -> Floats:
+        """`(assets, sensors)`. A new probe's gain is unknown, which matters once wear shows."""
+        faults, offset = np.array(self.tracks.trust.fault), np.asarray(self.tracks.trust.offset)
+        of_conditions = faults[:, : offset.shape[1]]
+        new_probe = self.suspect[:, None] & (offset != 0) & (of_conditions == Fault.NONE)
+        of_conditions[new_probe] = Fault.SHIFTED
+        return faults
 
     @cached_property
     def _gone(self) -> Flags:
@@ -173,7 +184,7 @@ class Lookout:
         return np.where(np.abs(distance) > limit * np.fmax(spread(distance), 1), distance, 0)
 
     def _untrusted(self) -> list[str]:
-        now, layout, faults = self.now, self.tracker.layout, np.asarray(self.tracks.trust.fault)
+        now, layout, faults = self.now, self.tracker.layout, self._faults
         unread, followed = np.asarray(self.tracks.unread), np.asarray(self.tracks.followed)
         too_long = np.where(self.suspect, 1, 2) * max(layout.stale_after, layout.long_gap)
         silent = (now.quiet > too_long) & ~now.down
@@ -196,6 +207,8 @@ class Lookout:
             elif useless[asset]:
                 length = self._length(min(unread[asset], now.on_record[asset]))
                 sentences[asset] = f"Idle: its readings have said off, or been blank, for {length}."
+            elif followed[asset] == 0:
+                sentences[asset] = "Short history: none of its readings can be trusted yet."
             else:
                 length = self._length(followed[asset])
                 sentences[asset] = f"Short history: its readings began only {length} ago."

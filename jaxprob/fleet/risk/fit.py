@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import scipy
 
 from jaxprob import models
 from jaxprob._arrays import Floats
@@ -13,19 +12,17 @@ from jaxprob.fleet.config import Config
 from jaxprob.fleet.features.robust import empty_slices_allowed
 from jaxprob.fleet.health import Monitor
 from jaxprob.fleet.health.model import LEADS
-from jaxprob.fleet.risk.hazard import Hazard, in_blocks, standardised
+from jaxprob.fleet.risk.fading import fit_ageing, fit_fading
+from jaxprob.fleet.risk.hazard import NO_FADING, Hazard, in_blocks, standardised
 from jaxprob.fleet.risk.inputs import BAND_ENDS, FACTORS, Column, Inputs, Register
 from jaxprob.fleet.risk.landmarks import Landmarks
 from jaxprob.fleet.risk.learning import learn
 from jaxprob.fleet.risk.level import Level
 from jaxprob.fleet.risk.model import LEAST_HAZARD, Risk, Typical
 from jaxprob.fleet.risk.rows import Rows, merge_rows
-from jaxprob.models.additive import interval_outcomes
 
 KEPT_DRAWS = 128
 _MOST_FOR_NUTS = 30_000
-# The prior standard deviation of the change in a log weight from one band of leads to the next.
-_FADING = 1.5
 # The signs warn if, just before failures, they had raised the log hazard by this much on average.
 _WARNING = 0.3
 
@@ -89,8 +86,9 @@ def _fit_hazard(
     learned = learn(landmarks, names, component, horizon)
     stress = np.ma.masked_invalid(inputs.stress)
     nothing = np.zeros((KEPT_DRAWS, 0), np.float32)
+    knots = _knots(np.asarray(inputs.age[:, component]), horizon)
     hazard = Hazard(
-        knots=_knots(np.asarray(inputs.age[:, component]), horizon),
+        knots=knots,
         baseline=nothing,
         weight=nothing,
         coefficient=nothing,
@@ -101,7 +99,8 @@ def _fit_hazard(
         columns=learned.columns,
         sharpening=learned.sharpening,
         trust=nothing,
-        fading=np.ones((len(BAND_ENDS) - 1, 2), np.float32),
+        ageing=np.zeros_like(knots),
+        fading=NO_FADING,
         component=component,
         modes=tuple(m for m, mode in enumerate(monitor.modes) if mode.component == component),
         horizon=horizon,
@@ -121,9 +120,12 @@ def _fit_hazard(
     hazard = hazard.replace(**_kept_draws(posterior, levels, seed))
     if learned.learners:
         multiplier = in_blocks(lambda rows: _mean_multiplier(hazard, rows), inputs)
-        own = np.stack([ages @ hazard.baseline.mean(0), wear @ hazard.weight.mean(0)], -1)
+        ageing = fit_ageing(ages[:, 0], landmarks, component, horizon)
+        own = np.stack(
+            [ages @ hazard.baseline.mean(0), wear @ hazard.weight.mean(0), ages @ ageing], -1
+        )
         sources = np.concatenate([multiplier[:, None, None] * own, learned.held_out], -1)
-        hazard = hazard.replace(fading=_fading(hazard, landmarks, sources))
+        hazard = hazard.replace(ageing=ageing, fading=fit_fading(hazard, landmarks, sources))
     held_out = in_blocks(jax.device_put(hazard).within_horizon, inputs, learned.held_out)
     return hazard, held_out, rows, posterior
 
@@ -163,38 +165,6 @@ def _kept_draws(fitted: sampling.Posterior, levels: dict[str, int], seed: int) -
     )
     fields = {name: draws(name) for name in ("baseline", "weight", "coefficient", "trust")}
     return fields | {"effects": effects}
-
-
-def _fading(hazard: Hazard, landmarks: Landmarks, sources: Floats) -> Floats:
-    """`Hazard.fading`, from `(rows, bands, sources)` cumulative hazards.
-
-    Each band's weights are the most probable, under a prior centred on those of the band before.
-    """
-    edges, component = np.append(0, LEADS[BAND_ENDS]), hazard.component
-    time, failed = landmarks.time[:, component] / hazard.horizon, landmarks.failed[:, component]
-    survived, ended = interval_outcomes(time, failed, edges)
-    increments = np.diff(sources.astype(float), axis=1, prepend=0).clip(min=0)
-    found = [np.log(np.append([1, 1], hazard.trust.mean(0)))]
-    for band in range(1, len(BAND_ENDS)):
-        # A longer band holds the same failure for more landmarks.
-        weight, failures = landmarks.weight / np.diff(edges)[band], ended[:, band] > 0
-        exposure = (weight * survived[:, band]) @ increments[:, band]
-        evidence = found[-1], exposure, increments[failures, band], weight[failures]
-        bounds = [(-10, 8)] * len(exposure)
-        best = scipy.optimize.minimize(_band_loss, found[-1], evidence, jac=True, bounds=bounds)
-        found.append(best.x)
-    return np.array(np.exp(found[1:]), np.float32)
-
-
-def _band_loss(
-    logs: Floats, before: Floats, exposure: Floats, failures: Floats, weight: Floats
-) -> tuple[float, Floats]:
-    """Minus the log posterior of one band's log weights, and its gradient."""
-    weights, change = np.exp(logs), (logs - before) / _FADING
-    hazard = (failures @ weights).clip(1e-9, 50)
-    fit = weight @ np.log(-np.expm1(-hazard)) - exposure @ weights
-    slope = (weight / np.expm1(hazard)) @ failures - exposure
-    return change @ change / 2 - fit, change / _FADING - weights * slope
 
 
 def _level(landmarks: Landmarks, hazards: Floats, horizon: int) -> Level:

@@ -18,6 +18,7 @@ from jaxprob.fleet.risk.inputs import BAND_ENDS, Inputs
 from jaxprob.models import AdditiveSurvival
 
 NO_SHARPENING = np.array([0, 1], np.float32)
+NO_FADING = np.tile(np.array([1, 1, 0], np.float32), (len(BAND_ENDS) - 1, 1))
 _BLOCK = 2048
 _DRAWS_FOR_THE_CURVE = 16
 # The band of each interval between leads. Those past the last band's end go on with its weights.
@@ -38,8 +39,9 @@ class Hazard(Record):
         learners: Additive models of the features in `columns`, each with its own reach.
         sharpening: An intercept and a slope for the log of their hazards within a horizon.
         trust: `(draws, learners)`.
-        fading: `(bands - 1, 2 + learners)` for each band past the first horizon: factors on the
-            baseline and on wear, and then the trust in each learner.
+        ageing: `(knots,)` the hazard in a period by age alone, from every cause.
+        fading: `(bands - 1, 3 + learners)` for each band past the first horizon: factors on the
+            baseline, on wear and on `ageing`, and then the trust in each learner.
         modes: Which of the monitor's are this component's.
         horizon: In periods, as it was at the fit.
     """
@@ -55,6 +57,7 @@ class Hazard(Record):
     columns: NDArray[np.int32]
     sharpening: Floats
     trust: Floats
+    ageing: Floats
     fading: Floats
     component: int = static()
     modes: tuple[int, ...] = static()
@@ -119,10 +122,12 @@ class Hazard(Record):
         ages, wear, learned = (
             jnp.diff(x, axis=1, prepend=0) for x in (*self.exposures(inputs, leads), learned)
         )
-        fading = jnp.pad(self.fading, [(1, 0), (0, 0)], constant_values=1)[bands]
+        first = np.pad(np.ones(2, np.float32), (0, self.fading.shape[1] - 2))
+        fading = jnp.vstack([first, self.fading])[bands]
         own = fading[:, 0] * jnp.einsum("alk,dk->dal", ages, self.baseline[draws])
         own += fading[:, 1] * jnp.einsum("alm,dm->dal", wear, self.weight[draws])
-        trust = jnp.where(bands[:, None] == 0, self.trust[draws, None], fading[:, 2:])
+        own += fading[:, 2] * (ages @ self.ageing)
+        trust = jnp.where(bands[:, None] == 0, self.trust[draws, None], fading[:, 3:])
         steps = self.multipliers(inputs)[draws, :, None] * own
         steps += jnp.einsum("ale,dle->dal", learned, trust)
         if len(leads) > BAND_ENDS[-1]:  # Nothing supports a hazard that falls after the last band.

@@ -24,9 +24,15 @@ def _log_total(x: Array) -> Array:
     return top + jnp.log(total(jnp.exp(x - top)))
 
 
+# From this many states on, a few series are twice as quick one at a time.
+_LARGE_CHAIN = 128
+
+
 def _product(matrix: Array, x: Array) -> Array:
     if len(x) <= MOST_UNROLLED:
         return reduce(jnp.add, (matrix[:, i, None] * x[i] for i in range(len(x))))
+    if len(x) >= _LARGE_CHAIN and x.shape[1] <= MOST_UNROLLED:
+        return jnp.stack([jnp.matmul(matrix, column, precision="highest") for column in x.T], 1)
     return jnp.matmul(matrix, x, precision="highest")
 
 
