@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -143,6 +143,40 @@ def plan(
     write_outputs({out: ("plan", jaxprob.tables.csv_bytes(planned))})
     troubles = [*headlines(planned), *fitted.doubts, *fitted.corrections]
     typer.echo(f"{describe_plan(planned, troubles)}\nWrote {out}")
+
+
+@app.command()
+def outlook(
+    folder: Folder,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", dir_okay=False, help="A CSV to write.")
+    ] = None,
+    model: Annotated[Path | None, Option(metavar="FILE", help="By default, fit one.")] = None,
+    horizons: Annotated[int, Option(metavar="N", min=1, max=1000, help="How far ahead.")] = 13,
+    policy: Annotated[Literal["plan", "none"], Option(help="none: service nothing.")] = "plan",
+    by: Annotated[Literal["station", "model"] | None, Option(help="Totals for each.")] = None,
+    budget: Annotated[
+        float | None, Option(metavar="COST", min=0, help="Rank replacements within this instead.")
+    ] = None,
+    as_of: AsOf = None,
+    config: Config = None,
+    seed: Seed = 0,
+) -> None:
+    """Failures, services, spares and cost in the coming horizons, and what the crew's size does."""
+    require_replaceable({out: "outlook"} if out else {})
+    from jaxprob.fleet import digest
+
+    data = _load(folder, config)
+    fitted = jaxprob.fleet.load_model(model) if model else jaxprob.fleet.fit(data, as_of, seed)
+    if budget is None:
+        table, text = digest.outlook(fitted, data, horizons, policy, as_of, by, seed)
+    else:
+        table = jaxprob.fleet.replacements(fitted, data, budget, horizons=horizons, as_of=as_of)
+        text = digest.describe_replacements(table, data.config, horizons)
+    typer.echo(text)
+    if out:
+        write_outputs({out: ("outlook", jaxprob.tables.csv_bytes(table))})
+        typer.echo(f"Wrote {out}")
 
 
 @app.command()

@@ -65,6 +65,8 @@ def optimal_replacement(
     lead_survival: ArrayLike | None = None,
     lead_time: float = 0.0,
     running_cost: ArrayLike | None = None,
+    surcharges: ArrayLike = (0.0,),
+    surcharge_probs: ArrayLike = (1.0,),
 ) -> Replacement:
     """Minimise the long-run cost of replacements and failures, both of which renew the unit.
 
@@ -83,9 +85,13 @@ def optimal_replacement(
         lead_time: How many steps that takes.
         running_cost: `(states,)` the cost of a step spent in each state, such as that of failures
             which are mended and renew nothing. By default, none.
+        surcharges: `(kinds,)` what a replacement may cost on top, such as a trip that nothing else
+            shares. One is drawn afresh at each step, and is known before the decision.
+        surcharge_probs: `(kinds,)` the chance of each.
 
     Returns:
-        The saving from a replacement at each age and state, and the long-run cost of a step.
+        The saving from a replacement at each age and state, and the long-run cost of a step. A
+        saving is before that step's surcharge.
 
     Examples:
         >>> wear = [[0.98, 0.02], [0.0, 0.95]]  # Once worn, 5% fail in each step.
@@ -115,8 +121,16 @@ def optimal_replacement(
     )
     ok &= require_finite(running, "running_cost")
     ok &= require((escapes >= 0) & (escapes <= 1), "age_survival must be in [0, 1]")
+    extra = as_floats(surcharges, "surcharges", ndim=1)
+    chances = as_floats(surcharge_probs, "surcharge_probs", ndim=1)
+    same_shape(surcharges=extra, surcharge_probs=chances)
+    ok &= require_finite(extra, "surcharges")
+    ok &= require(
+        (chances >= 0) & (abs(chances.sum() - 1) < 1e-3),
+        "surcharge_probs must be probabilities that sum to 1",
+    )
     rule: Replacement = _replacement(
-        start, moves, escapes, lasts, lead_time, replace, failure, running
+        start, moves, escapes, lasts, lead_time, replace, failure, running, extra, chances
     )
     return nan_unless(ok, rule)
 
@@ -131,6 +145,8 @@ def _replacement(
     replace_cost: Array,
     failure_cost: Array,
     running_cost: Array,
+    surcharges: Array,
+    surcharge_probs: Array,
 ) -> Replacement:
     """Dinkelbach's method: price a step of life, stop optimally at that price, and price again."""
 
@@ -146,14 +162,17 @@ def _replacement(
             wait = over(escape * surviving.sum(1), 1, 0) + onward
             order = over(escape**lead_time * lead_survival, lead_time, replace_cost)
             saving = (wait[0] - order[0]) - rule.cost_rate * (wait[1] - order[1])
-            return jnp.where(saving > 0, order, wait), saving
+            ordered = surcharge_probs[:, None] * (saving > surcharges[:, None])
+            mixed = ordered.sum(0) * order + (1 - ordered.sum(0)) * wait
+            return mixed.at[0].add((ordered * surcharges[:, None]).sum(0)), saving
 
         end = jnp.zeros((2, len(initial)), rule.savings.dtype)
         new, savings = jax.lax.scan(earlier, end, age_survival, reverse=True)
         cost, steps = (new * initial).sum(1)
         return Replacement(savings, cost / steps)
 
-    dtype = jnp.result_type(initial, surviving, age_survival, lead_survival, failure_cost)
+    costs = failure_cost, surcharges, surcharge_probs
+    dtype = jnp.result_type(initial, surviving, age_survival, lead_survival, *costs)
     savings = jnp.zeros((len(age_survival), len(initial)), dtype)
     # At an endless price no life is cut short, which gives the cost of running to failure.
     start = Replacement(savings, jnp.asarray(1e6 * failure_cost, dtype))

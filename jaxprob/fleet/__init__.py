@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from jaxprob.fleet.pipeline import run
     from jaxprob.fleet.planning import plan
     from jaxprob.fleet.processes import Processes, connect
+    from jaxprob.fleet.prospects import outlook, replacements
     from jaxprob.fleet.review import Review
     from jaxprob.fleet.simulation import simulate
     from jaxprob.fleet.tuning import Tuning, tune
@@ -43,7 +44,9 @@ __getattr__ = lazy(
     fit="model",
     load="data",
     load_model="migration",
+    outlook="prospects",
     plan="planning",
+    replacements="prospects",
     run="pipeline",
     simulate="simulation",
     starting_config="data.starter",
@@ -70,7 +73,9 @@ __all__ = [
     "fit",
     "load",
     "load_model",
+    "outlook",
     "plan",
+    "replacements",
     "run",
     "simulate",
     "starting_config",

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
 from jaxprob.tables import InputError
 
 type Time = str | float | date | datetime
@@ -74,6 +78,13 @@ class Clock:
         if self.calendar:
             return _EPOCH + timedelta(seconds=time)
         return int(time) if float(time).is_integer() else time
+
+    def show_all(self, times: NDArray[np.float64]) -> pl.Series:
+        """`show` for many times. NaN becomes null."""
+        known = pl.Series(times, nan_to_null=True)
+        return (
+            (known * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us")) if self.calendar else known
+        )
 
     def say(self, time: float) -> str:
         """A time in a sentence."""

@@ -60,7 +60,8 @@ def tune(model: FleetModel, data: FleetData, *, budget: int = 25, seed: int = 0)
     config, planner = data.config, Planner(model, data)
     lasting = planner.assess(planner.snapshot(data.moment(None))).forecast.lasting
     look_cost = (config.costs.inspection or 0) / len(planner.rules)  # One look covers every part.
-    medians = (np.median(x, 0) for x in (lasting, planner.service_cost, planner.failure_cost))
+    service_cost = planner.service_cost + config.costs.visit  # A fixed rule shares no trips.
+    medians = (np.median(x, 0) for x in (lasting, service_cost, planner.failure_cost))
     trials = [
         Trial.of(rule, hazard, (service, failure, look_cost))
         for rule, hazard, service, failure in zip(planner.rules, *medians, strict=True)

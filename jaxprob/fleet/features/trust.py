@@ -158,10 +158,12 @@ def set_aside_shifts(
     begins = (toward_wear < -_SHIFT) | ((step < -_SHIFT) & others_warn)
     lasts = (state.shifted_for > 0) & ~(step > -_RESTORED)
     shifted_for = jnp.where(lasts, state.shifted_for + 1, begins & rules.smooth)
-    settled = (shifted_for > patience) & ~jnp.isnan(step) & ~others_warn
     sudden = (readings - state.latest) * rules.harm < -_SUDDEN
     beyond_recent = ~((readings - known.recent) * rules.harm > -_WORN)
     jumped = (shifted_for > 0) & (state.jumped | (sudden & beyond_recent))
+    # After a passing rise, a sensor that still warns cancels nothing.
+    shifted_for = jnp.where(warns & ~jumped, 0, shifted_for)
+    settled = (shifted_for > patience) & ~jnp.isnan(step) & ~others_warn
     fault = state.fault[:, : len(rules.harm)]
     fault = jnp.where(jumped & (fault == Fault.NONE), jnp.int8(Fault.SHIFTED), fault)
     following = state.replace(

@@ -9,6 +9,7 @@ from jaxprob._arrays import Floats
 from jaxprob.fleet.features.cleaning import Flags
 from jaxprob.fleet.health import FleetState, Monitor
 from jaxprob.fleet.policy.trouble import Trouble
+from jaxprob.fleet.policy.units import Terms, Units
 from jaxprob.fleet.risk import Forecast, Inputs
 
 _FAILING_RISK = 0.1
@@ -23,14 +24,19 @@ class Assessment(NamedTuple):
 
     Attributes:
         hazard: Within the fleet's horizon as it is now set.
-        saving: From ordering a service now, and `look`, from an inspection first. Both are money.
+        parts: The units of each component.
+        terms: What later services can expect.
+        saving: As in `Worth`, and so are `look` and `due`.
     """
 
     inputs: Inputs
     forecast: Forecast
     hazard: Floats
+    parts: list[Units]
+    terms: Terms
     saving: Floats
     look: Floats
+    due: Floats
 
     @property
     def p_fail(self) -> Floats:

@@ -65,7 +65,13 @@ def _condition(row: dict[str, Any], config: Config) -> str:
             return f"Its readings are unusual; {age}"
         case "unknown":
             return f"Sensors have not been seen to warn of failure; {age}"
-    verdict = "Close to failure" if row["health"] == "failing" else "Wear has set in"
+    verdict = (
+        "Close to failure"
+        if row["health"] == "failing"
+        else "Wear shows"
+        if part
+        else "Wear has set in"
+    )
     return f"{verdict}{part}: {row['signs']}." if row["signs"] else f"{verdict}{part}."
 
 
@@ -77,13 +83,20 @@ def _advice(row: dict[str, Any], config: Config) -> str:
         return "A look would settle whether it needs service."
     if row["action"] == "service" and row["urgent"]:
         return "It may well fail before the order is carried out."
+    if row["forward"] and row["shares_a_trip"]:
+        return "Brought forward, to share a trip to its station."
+    if row["forward"]:
+        later = "later trips" if config.crew.max_services is None else "the crew's later plans"
+        return f"Brought forward, to ease {later}."
     if row["action"] == "service":
-        pays = row["expected_saving"] > 0
+        pays = row["expected_saving"] > 0 or config.policy.service_above is None
         return f"{work} now costs less than waiting." if pays else "Risk is over your threshold."
     if row["urgent"]:
         return (
             "It will probably fail within the lead time, so an ordinary order would come too late."
         )
+    if row["wanted"] and row["expected_saving"] <= 0 and config.policy.service_above is None:
+        return "Nearly due: worth doing on the next trip to its station."
     if row["wanted"]:
         return "Worth servicing, but the crew's limit is taken up by larger savings."
     if row["expected_saving"] > 0:

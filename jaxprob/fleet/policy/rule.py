@@ -1,6 +1,7 @@
 """When a service pays, by optimal stopping on the grades of a component."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,10 @@ from jaxprob._arrays import Floats
 from jaxprob.fleet.config import Config
 from jaxprob.fleet.policy.grades import Grades
 
-# How many plans ahead a decision looks.
-_PLANS_AHEAD = 512
-# Units whose lasting hazards, and cost ratios, agree to these log steps share one solution.
-_HAZARD_STEP, _COST_STEP = 0.15, 0.03
+# How many plans ahead a decision looks, and how many ahead a date is given for a service.
+_PLANS_AHEAD, _PLANS_DATED = 512, 156
+# So small a hazard that failures are in proportion to it.
+_TINY_HAZARD = 1e-12
 PLANS_BETWEEN_LOOKS = 4
 
 
@@ -29,16 +30,36 @@ class Step(NamedTuple):
     failures: Floats
 
 
-class Worth(NamedTuple):
-    """`(assets,)` arrays, in units of one service's cost.
+class Kind(NamedTuple):
+    """All that the best rule for a unit depends on. Costs are in units of one service's.
 
     Attributes:
-        saving: From ordering a service now, against deciding again at the next plan.
-        look: The gain from an inspection before that choice.
+        lasting: Its hazard within a horizon, from all that a service would leave as it is.
+        failure: The cost of one.
+        visit: The cost of a trip to its station.
+        shared: The chance, at a later plan, that the trip is made anyway.
+        full: The chance that the crew is then fully booked.
+        premium: The saving that it would then displace.
     """
 
-    saving: Floats
-    look: Floats
+    lasting: float
+    failure: float
+    visit: float = 0.0
+    shared: float = 0.0
+    full: float = 0.0
+    premium: float = 0.0
+
+
+class Solution(NamedTuple):
+    """`(grades,)` arrays.
+
+    Attributes:
+        savings: From a service now, against deciding again at the next plan, before its trip.
+        due: In how many horizons it will probably be worth a trip of its own, or infinity.
+    """
+
+    savings: Floats
+    due: Floats
 
 
 @dataclass
@@ -52,7 +73,7 @@ class ServiceRule:
     grades: Grades
     config: Config
     fitted_horizon: int
-    _solved: dict[tuple[float, float], Floats] = field(default_factory=dict)
+    _solved: dict[Kind, Solution] = field(default_factory=dict)
 
     def step(self, lasting: float, length: float) -> Step:
         """For a unit of this lasting hazard, over a `length` of time on the fleet's clock."""
@@ -66,46 +87,50 @@ class ServiceRule:
             moves = moves @ (onward if mended else np.exp(-hazard)[:, None] * onward)
         return Step(moves, failures)
 
-    def savings(self, lasting: float, cost_ratio: float) -> Floats:
-        """`(grades,)` from ordering a service now, in units of its cost."""
-        if (lasting, cost_ratio) not in self._solved:
+    @cached_property
+    def moves(self) -> Floats:
+        """`(grades, grades)` from one plan to the next, for a unit that does not fail."""
+        return self.step(0, self.config.horizon).moves
+
+    def exposure(self, length: float) -> Floats:
+        """`(grades,)` the hazard over a `length` of time, as a multiple of the lasting hazard."""
+        return self.step(_TINY_HAZARD, length).failures / _TINY_HAZARD
+
+    def solve(self, kind: Kind) -> Solution:
+        """The best rule for a unit of this kind."""
+        if kind not in self._solved:
             horizon, lead = self.config.horizon, self.config.crew.lead_time
-            ahead, mended = self.step(lasting, horizon), self.config.after_failure == "repaired"
-            solution = decision.optimal_replacement(
+            ahead, mended = (
+                self.step(kind.lasting, horizon),
+                self.config.after_failure == "repaired",
+            )
+            rule = decision.optimal_replacement(
                 self.grades.initial,
                 ahead.moves,
                 np.ones(_PLANS_AHEAD),
                 replace_cost=1.0,
-                failure_cost=cost_ratio,
-                lead_survival=self.step(lasting, lead).moves.sum(1).clip(max=1),
+                failure_cost=kind.failure,
+                lead_survival=self.step(kind.lasting, lead).moves.sum(1).clip(max=1),
                 lead_time=lead / horizon,
-                running_cost=mended * cost_ratio * ahead.failures,
+                running_cost=mended * kind.failure * ahead.failures,
+                surcharges=np.add.outer([kind.visit, 0], [kind.premium, 0]).ravel(),
+                surcharge_probs=np.outer(
+                    [1 - kind.shared, kind.shared], [kind.full, 1 - kind.full]
+                ).ravel(),
             )
-            self._solved[lasting, cost_ratio] = np.asarray(solution.savings, float)[0]
-        return self._solved[lasting, cost_ratio]
+            savings = np.asarray(rule.savings, float)[0]
+            risks = ahead.failures
+            due = wants_service(savings - kind.visit, risks, self.config.policy.service_above)
+            self._solved[kind] = Solution(savings, self._median_wait(due))
+        return self._solved[kind]
 
-    def kinds(self, lasting: Floats, cost_ratio: Floats) -> tuple[Floats, np.ndarray]:
-        """`(kinds, 2)` rounded lasting hazards and cost ratios, and each unit's kind."""
-        steps = np.array([_HAZARD_STEP, _COST_STEP])
-        usual = np.array([1, self.config.costs.failure / self.config.costs.service])
-        rounded = np.round(np.log(np.column_stack([lasting, cost_ratio]) / usual) / steps)
-        distinct, kind = np.unique(rounded[:, 0] + 1j * rounded[:, 1], return_inverse=True)
-        return usual * np.exp(np.column_stack([distinct.real, distinct.imag]) * steps), kind
-
-    def worth(self, hazard: Floats, lasting: Floats, cost_ratio: Floats) -> Worth:
-        """What a service and a look are worth, from each unit's `(assets,)` hazards."""
-        saving, look = np.zeros(len(hazard)), np.zeros(len(hazard))
-        kinds, kind = self.kinds(lasting, cost_ratio)
-        logs = np.log(self.grades.factors)
-        for number, (own_lasting, own_ratio) in enumerate(kinds):
-            units, table = kind == number, self.savings(own_lasting, own_ratio)
-            factor = hazard[units] / own_lasting
-            saving[units] = np.interp(np.log(factor), logs, table)
-            if self.config.costs.inspection:
-                grade = self.grades.nearest(factor)
-                revealed = np.interp(np.log(factor[:, None] * self.findings[grade]), logs, table)
-                look[units] = decision.value_of_looking(revealed, self.grades.moves[grade])
-        return Worth(saving, look)
+    def _median_wait(self, due: Floats) -> Floats:
+        """`(grades,)` the median number of horizons until a unit first enters a `due` grade."""
+        reached, wait = due.astype(float), np.zeros(len(due))
+        for _ in range(_PLANS_DATED):
+            wait += reached < 0.5
+            reached = np.where(due, 1, self.moves @ reached)
+        return np.where(reached < 0.5, np.inf, wait)
 
     @property
     def findings(self) -> Floats:

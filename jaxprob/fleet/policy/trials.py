@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob._record import Record
-from jaxprob.fleet.policy.rule import PLANS_BETWEEN_LOOKS, ServiceRule, wants_service
+from jaxprob.fleet.policy.rule import PLANS_BETWEEN_LOOKS, Kind, ServiceRule, wants_service
 
 _UNITS, _HORIZONS = 1024, 150
 
@@ -64,7 +64,7 @@ class Trial(Record):
             rule.step(lasting, config.crew.lead_time).failures,
             grades.factors / (moves @ grades.factors)[:, None],
             grades.factors,
-            rule.savings(lasting, costs[1] / costs[0]),
+            rule.solve(Kind(lasting, costs[1] / costs[0])).savings,
             costs,
             config.after_failure == "repaired",
         )

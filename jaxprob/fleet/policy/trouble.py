@@ -116,7 +116,7 @@ class Lookout:
 
     @cached_property
     def _gone(self) -> Flags:
-        return np.isfinite(self.now.quiet) & (self.now.quiet > self.tracker.layout.gone_after)
+        return self.tracker.layout.may_be_gone(self.now.quiet)
 
     def _unusual(self) -> list[str]:
         own = self._apart_from_own_past()

@@ -105,6 +105,14 @@ class Hazard(Record):
 
     @jax.jit
     @exact_products
+    def relative_draws(self, inputs: Inputs) -> Array:
+        """`(assets, draws)` each draw's hazard within a horizon, over the mean of the draws."""
+        lead, inputs = np.ones(1, np.float32), inputs._replace(wear=inputs.wear[..., :1])
+        drawn = self._draws(inputs, lead, self.learned(inputs, lead), np.zeros(1, int), slice(None))
+        return (drawn[..., 0] / jnp.maximum(drawn[..., 0].mean(0), 1e-30)).T
+
+    @jax.jit
+    @exact_products
     def curve(self, inputs: Inputs) -> Array:
         """`(assets, leads)` the cumulative hazard at `LEADS`, averaged over the posterior."""
         few = slice(None, None, len(self.baseline) // _DRAWS_FOR_THE_CURVE)

@@ -1,9 +1,8 @@
-"""From what work is worth to what the crew is asked to do."""
+"""Which assets to inspect."""
 
 import numpy as np
 import polars as pl
 
-from jaxprob.fleet.config import Config
 from jaxprob.fleet.data import FleetData
 from jaxprob.fleet.features import Period
 from jaxprob.fleet.features.cleaning import Flags
@@ -26,15 +25,3 @@ def worth_a_look(found: Assessment, data: FleetData, as_of: float, now: Period) 
     unseen = np.minimum(since_look, now.age.max(1) * config.period)
     due = unseen >= (policy.inspect_every or np.inf)
     return np.array(due | (doubtful & (since_look > PLANS_BETWEEN_LOOKS * config.horizon)))
-
-
-def action(config: Config) -> pl.Expr:
-    """From the flags `wanted` and `look` of rows that are sorted with the best saving first."""
-    service = pl.col("wanted")
-    # The value of a look already weighs it against a service; a fixed threshold does not.
-    if config.policy.service_above is None:
-        service &= ~pl.col("look")
-    if (most := config.crew.max_services) is not None:
-        service &= service.cum_sum() <= most
-    otherwise = pl.when("look").then(pl.lit("inspect")).otherwise(pl.lit("wait"))
-    return pl.when(service).then(pl.lit("service")).otherwise(otherwise)
