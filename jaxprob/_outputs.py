@@ -15,7 +15,9 @@ from urllib.parse import quote
 
 from jaxprob._files import target_of, write_together
 
-type Kind = Literal["plan", "forecasts", "report", "evaluation", "model", "simulation", "outlook"]
+type Kind = Literal[
+    "plan", "forecasts", "report", "evaluation", "model", "simulation", "batch", "advice", "outlook"
+]
 
 LEDGER = ".jaxprob-outputs"
 _PLAN = (

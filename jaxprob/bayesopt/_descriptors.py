@@ -1,11 +1,10 @@
 """Many descriptors as a few coordinates, since few trials cannot fit a length scale for each."""
 
-from typing import Self
-
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxprob.bayesopt._cube import Cube, Rows
+from jaxprob.bayesopt._space import Space
 
 MOST_COLUMNS = 32
 """A pool with more columns of numbers than this is modelled through fewer."""
@@ -42,23 +41,39 @@ class Components:
         return coordinates
 
 
+class Unnamed:
+    """A pool without its columns of names, since one candidate's says nothing about another.
+
+    Attributes:
+        cube: The space that the model sees.
+    """
+
+    def __init__(self, cube: Cube, names: NDArray[np.bool_]) -> None:
+        self._kept = ~names
+        self.cube = Cube(*(field[self._kept] for field in cube))
+
+    def project(self, unit: Rows) -> Rows:
+        """The coordinates of points of the full cube."""
+        return unit[:, self._kept]
+
+
 class WidePool:
     """Principal components, the categoricals, and the few other columns that look most telling.
 
     Args:
         cube: The pool's columns.
+        names: Those to leave out, as for `Unnamed`.
         unit: Its candidates, in that cube.
 
     Attributes:
         cube: The space that the model sees.
     """
 
-    def __init__(self, cube: Cube, unit: Rows) -> None:
+    def __init__(self, cube: Cube, names: NDArray[np.bool_], unit: Rows) -> None:
         self._numeric = ~cube.categorical
         self._components = Components(unit[:, self._numeric], POOL_COMPONENTS)
         self._left_out = np.flatnonzero(self._numeric)[self._components.unexplained > 0.5]
-        # A name for each candidate says nothing about any other.
-        self._labels = np.flatnonzero(cube.categorical & (cube.high + 1 < len(unit) / 2))
+        self._labels = np.flatnonzero(cube.categorical & ~names)
         self._screened = self._left_out[:SCREENED]
         extra = self._components.count + len(self._screened)
         self.cube = Cube(*(field[self._labels] for field in cube)).widened(extra)
@@ -68,13 +83,12 @@ class WidePool:
         """Whether the columns that the model sees depend on the trials."""
         return len(self._left_out) > SCREENED
 
-    def screen(self, unit: Rows, losses: Rows) -> Self:
+    def screen(self, unit: Rows, losses: Rows) -> None:
         """Pick the columns whose line or parabola best explains what the earlier picks do not."""
         known = ~np.isnan(losses).any(axis=1)
         if self.screens and known.sum() > 2:
             picks = _forward_selection(unit[known][:, self._left_out], losses[known])
             self._screened = self._left_out[picks]
-        return self
 
     def project(self, unit: Rows) -> Rows:
         """The coordinates of points of the full cube."""
@@ -104,6 +118,19 @@ class DescribedChoices:
         """The coordinates of points of the full cube."""
         placed = [p[(unit[:, i] * len(p)).astype(int)] for i, p in self._places.items()]
         return np.hstack([unit[:, self._kept], *placed])
+
+
+def summary_of(space: Space) -> Unnamed | WidePool | DescribedChoices | None:
+    """The coordinates that the model should see in place of the parameters, if any."""
+    cube = space.cube
+    if space.descriptors:
+        return DescribedChoices(cube, space.descriptors)
+    if space.listed is None:
+        return None
+    names = cube.categorical & (cube.high + 1 >= len(space.listed)) & space.is_pool
+    if np.sum(cube.varies & ~cube.categorical) > MOST_COLUMNS:
+        return WidePool(cube, names, cube.to_unit(space.listed))
+    return Unnamed(cube, names) if names.any() and (cube.varies & ~names).any() else None
 
 
 def _forward_selection(columns: Rows, losses: Rows) -> NDArray[np.intp]:

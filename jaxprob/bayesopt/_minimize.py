@@ -134,7 +134,7 @@ def _evaluate(
         return (error,)
     if isinstance(outcome, tuple) and (len(outcome) != 2 or _is_number(outcome[1])):
         raise ValueError(
-            f"objective returned {outcome}. For several objectives, return a dict and name them with "
+            f"objective returned {outcome}. For several objectives, return a dict and pass "
             "objectives=. For constraints, return `value, [constraint, ...]`, with them in a list"
         )
     return outcome if isinstance(outcome, tuple) else (outcome,)

@@ -148,6 +148,17 @@ class Optimizer:
         """
         self._update(params, **self._outcome(value, constraints))
 
+    def add(self, params: Mapping[str, Any], value: Outcome, constraints: ArrayLike = ()) -> None:
+        """Record an earlier result, as `warm_start` does. It may lie out of bounds."""
+        trial = Trial({}, warm=True, **self._outcome(value, constraints))
+        self._append(self._space.encode(params, anywhere=True), trial)
+        self._save()
+
+    def reserve(self, params: Mapping[str, Any]) -> None:
+        """Mark as pending a point that was not asked for, so that suggestions keep away from it."""
+        self._append(self._space.encode(params, anywhere=True), Trial({}))
+        self._save()
+
     def report(self, params: Mapping[str, Any], value: ArrayLike) -> bool:
         """Record a pending trial's next intermediate value, and return whether to stop it.
 
@@ -170,7 +181,7 @@ class Optimizer:
 
     def discard(self, params: Mapping[str, Any]) -> None:
         """Forget a pending trial that will not be run, or a failure with an outside cause."""
-        index = self._find(self._space.encode(params), "pending", "failed")
+        index = self._find(self._space.encode(params, anywhere=True), "pending", "failed")
         if index is None:
             raise ValueError(f"no pending or failed trial has the parameters {params}")
         del self._trials[index]
@@ -213,6 +224,7 @@ class Optimizer:
             pareto_front=front,
             reference=self._reference,
             subject_to=self._space.subject_to,
+            noisy=self._proposer.modeller.is_noisy(self._history()),
         )
 
     def _front(self) -> list[Trial]:
@@ -249,13 +261,13 @@ class Optimizer:
         names = list(self._space.parameters)
         for index, earlier in enumerate(earlier_trials(warm_start, names, self._objectives)):
             try:
-                trial = earlier
-                if not isinstance(trial, Trial):
-                    trial = Trial(trial[0], **self._outcome(*trial[1:]))
-                row = self._space.encode(trial.params, anywhere=True)
+                if isinstance(earlier, Trial):
+                    row = self._space.encode(earlier.params, anywhere=True)
+                    self._append(row, earlier.replace(warm=True))
+                else:
+                    self.add(*earlier)
             except ValueError as error:
                 raise ValueError(f"warm_start, row {index}: {error}") from None
-            self._append(row, trial.replace(warm=True))
 
     def _outcome(self, value: Outcome, constraints: ArrayLike = ()) -> dict[str, Any]:
         """The fields of a trial that ended so."""
@@ -293,8 +305,11 @@ class Optimizer:
         self._trials.append(self._placed(row, trial))
 
     def _update(self, params: Mapping[str, Any], **outcome: Any) -> None:
-        row = self._space.encode(params)
-        if (index := self._find(row, "pending")) is None:
+        row = self._space.encode(params, anywhere=True)
+        index = self._find(row, "pending")
+        if index is None or not self._trials[index].outside:
+            row = self._space.encode(params)
+        if index is None:
             self._append(row, Trial({}, **outcome))
         else:
             self._rows[index] = row

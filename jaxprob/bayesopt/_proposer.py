@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxprob.bayesopt import _estimates, _programs, _search
 from jaxprob.bayesopt._cube import Rows
-from jaxprob.bayesopt._descriptors import MOST_COLUMNS, DescribedChoices, WidePool
+from jaxprob.bayesopt._descriptors import WidePool, summary_of
 from jaxprob.bayesopt._design import design, design_size
 from jaxprob.bayesopt._embedding import Embedding
 from jaxprob.bayesopt._history import MAX_ROWS, History
@@ -17,7 +17,7 @@ from jaxprob.bayesopt._modeller import Modeller
 from jaxprob.bayesopt._shortlist import CHUNK, around, shortlist, without
 from jaxprob.bayesopt._space import Space
 from jaxprob.bayesopt._tradeoffs import Tradeoffs
-from jaxprob.bayesopt._view import Projection, View
+from jaxprob.bayesopt._view import View
 
 Strategy = Literal["auto", "global", "trust_region", "additive", "embedding"]
 
@@ -59,7 +59,7 @@ class Proposer:
             raise ValueError(f"seed must be a whole number, 0 or more; got {seed!r}")
         self.space, self._seed, self._strategy = space, seed, strategy
         self.modeller = Modeller(additive=strategy == "additive", noisy=noisy, reference=reference)
-        self._view = View(space.cube, _descriptors(space))
+        self._view = View(space.cube, summary_of(space))
 
     def propose(self, history: History, number: int) -> tuple[Rows, float]:
         """The row for trial `number`, and the largest expected improvement (NaN with no model)."""
@@ -214,12 +214,3 @@ class Proposer:
                 row: Rows = found[gaps.min(axis=1).argmax()]
                 return row
         raise SpaceExhaustedError("no untried point of the space could be found")
-
-
-def _descriptors(space: Space) -> Projection | None:
-    cube = space.cube
-    if space.descriptors:
-        return DescribedChoices(cube, space.descriptors)
-    if space.listed is not None and np.sum(cube.varies & ~cube.categorical) > MOST_COLUMNS:
-        return WidePool(cube, cube.to_unit(space.listed))
-    return None

@@ -15,10 +15,10 @@ def shortlist(history: History, cube: Cube, rng: np.random.Generator) -> Rows:
     if not len(history.rows):
         return anywhere
     ranked = history.rows[history.ranking()]
-    # Half start from the best trial, unless there is a front, and the rest mostly from the next few.
-    spread = np.arange(CHUNK) % 2 | (history.losses.shape[1] > 1)
-    places = (rng.geometric(0.15, CHUNK) - (history.losses.shape[1] > 1)) * spread % len(ranked)
-    return np.vstack([anywhere, _steps(ranked[places], cube, rng, (-2.5, -0.5))])
+    places = rng.geometric(0.15, CHUNK)
+    # Half start from the best trial, unless there is a front, and the rest mostly from near it.
+    places = places - 1 if history.losses.shape[1] > 1 else places * (np.arange(CHUNK) % 2)
+    return np.vstack([anywhere, _steps(ranked[places % len(ranked)], cube, rng, (-2.5, -0.5))])
 
 
 def around(leaders: Rows, cube: Cube, rng: np.random.Generator) -> Rows:

@@ -51,6 +51,7 @@ class Space:
         self._region = None
         if self.subject_to:
             self._region = Region(self.subject_to, list(self.parameters), self.cube)
+        self.is_pool = isinstance(space, Pool)
         self._grid = self._pooled(space) if isinstance(space, Pool) else self._small_grid()
         self.listed = None if self._grid is None else self._allowed(self._grid)
         if self._region and not len(self.some_points(np.random.default_rng(0))):
@@ -97,7 +98,7 @@ class Space:
         return {name: _value(p, number) for (name, p), number, exists in cells if exists}
 
     def is_outside(self, row: Rows) -> bool:
-        """Whether a reported point is out of bounds, or breaks a constraint by more than rounding."""
+        """Whether a reported point is out of bounds, or breaks a constraint beyond rounding."""
         ends = [getattr(p, "high", np.inf) for p in self.parameters.values()]
         if (row < self.cube.low).any() or (row > ends).any():
             return True

@@ -76,6 +76,7 @@ class Result(Record):
             in the first. In a noisy study their values are the model's estimates.
         reference: The worst values of any use, if they were given.
         subject_to: The linear constraints.
+        noisy: Whether the study was taken to be noisy.
     """
 
     best_value: float
@@ -88,6 +89,7 @@ class Result(Record):
     pareto_front: Sequence[Trial] = ()
     reference: Mapping[str, float] | None = static(default=None)
     subject_to: Sequence[Linear] = static(default=())
+    noisy: bool = static(default=False)
 
     @property
     def best_so_far(self) -> NDArray[np.float64]:

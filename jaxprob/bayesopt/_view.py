@@ -6,10 +6,10 @@ import jax
 import numpy as np
 
 from jaxprob.bayesopt._cube import Cube, Rows
-from jaxprob.bayesopt._descriptors import DescribedChoices, WidePool
+from jaxprob.bayesopt._descriptors import DescribedChoices, Unnamed, WidePool
 from jaxprob.bayesopt._embedding import Embedding
 
-type Projection = Embedding | WidePool | DescribedChoices
+type Projection = Embedding | Unnamed | WidePool | DescribedChoices
 
 
 class View:

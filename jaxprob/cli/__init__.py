@@ -10,6 +10,7 @@ import typer
 
 from jaxprob.cli import fleet
 from jaxprob.cli.evaluate import evaluate
+from jaxprob.cli.suggest import suggest
 
 app = typer.Typer(
     help="Honest uncertainty in JAX, and a weekly service plan for a fleet.",
@@ -20,6 +21,7 @@ app = typer.Typer(
 )
 app.command()(fleet.demo)
 app.command()(evaluate)
+app.command()(suggest)
 app.add_typer(fleet.app, name="fleet")
 
 

@@ -19,7 +19,7 @@ from jaxprob.gp._hyperparameters import Hyperparameters
 from jaxprob.gp._inducing import Belief, Marginals, Model, Projection, Rows
 from jaxprob.gp._inputs import Data, Problem, in_blocks
 from jaxprob.gp._kernel import Kernel, amplified, is_built_in
-from jaxprob.gp._likelihoods import LIKELIHOODS
+from jaxprob.gp._likelihoods import LIKELIHOODS, Poisson
 from jaxprob.gp._posterior import Posterior
 from jaxprob.gp._sparse import SparsePosterior
 
@@ -95,7 +95,8 @@ class _Family:
 
         self._has_units = not kind.is_discrete
         fixes_variance = any(p.endswith(".variance") and p != TEXT_VARIANCE for p in settings.held)
-        self.is_scalable = is_built_in(kernel) and not fixes_variance
+        # An expected count grows as the exponential of the variance, wherever rows are scarce.
+        self.is_scalable = is_built_in(kernel) and not fixes_variance and kind is not Poisson
         self.space = Hyperparameters(data, kernel, self.variance, guess, held)
 
     def units(self, rows: Rows) -> Array:

@@ -39,7 +39,8 @@ def convergence(result: Result, *, ax: Axes | None = None) -> Axes:
     known = values[np.isfinite(values)]
     if not result.maximize and len(known) and 0 < 100 * known.min() < known.max():
         ax.set_yscale("log")
-    ax.set(xlabel="Trial", ylabel="Objective")
+    ax.set_xlabel("Trial")
+    ax.set_ylabel(next(iter(result.objectives or ["Objective"])), parse_math=False)
     return legend_above(ax)
 
 

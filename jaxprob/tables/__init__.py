@@ -4,6 +4,7 @@ from jaxprob.tables.dates import DateOrder, Times, times
 from jaxprob.tables.decimals import Numbers, numbers
 from jaxprob.tables.files import csv_bytes, read, read_in_pieces, read_sheets, sheet_names
 from jaxprob.tables.folders import SUFFIXES, is_table, partition, parts, stem
+from jaxprob.tables.settings import from_toml
 from jaxprob.tables.table import (
     AmbiguousError,
     InputError,
@@ -28,6 +29,7 @@ __all__ = [
     "csv_bytes",
     "decode",
     "fold",
+    "from_toml",
     "is_table",
     "numbers",
     "partition",
