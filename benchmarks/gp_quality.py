@@ -3,10 +3,12 @@
 Each fit runs in a fresh process on one core, and is timed by CPU, compiling included. Neither peer
 has a default training loop, so each follows its own tutorial on stochastic variational GPs, with a
 Matern 5/2 kernel, a length scale for each column, and standardised inputs. Their runs are cached.
+The arguments `outliers` and `million` run those checks instead.
 """
 
 import json
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -180,8 +182,41 @@ def result(library, name):
     return json.loads(path.read_text())
 
 
+def outliers():
+    """The held-out error when 8 of the targets have a slipped decimal point."""
+    from jaxprob import gp
+
+    rng = np.random.default_rng(0)
+    table = np.load(DATA / "uci_regression" / "yacht.npz")
+    train, test = table["train_idx"][0], table["test_idx"][0]
+    x, y = table["X"], table["y"].ravel()
+    slipped = y[train] * np.where(rng.permutation(len(train)) < 8, 10, 1)
+    for name, targets in {"clean": y[train], "slipped": slipped}.items():
+        for likelihood in ("gaussian", "student_t"):
+            errors = (
+                gp.fit(x[train], targets, likelihood=likelihood).predict(x[test]).mean - y[test]
+            )
+            print(f"Yacht, {name}, {likelihood}: RMSE {np.sqrt(np.mean(errors**2)):.3g}")
+
+
+def million():
+    """A million rows of five columns, with noise of 0.3."""
+    from jaxprob import gp
+
+    rng = np.random.default_rng(0)
+    x = rng.random((1_010_000, 5))
+    truth = np.sin(6 * x[:, 0]) * x[:, 1] + np.cos(3 * x[:, 2])
+    start = time.process_time()
+    fitted = gp.fit(x[10_000:], truth[10_000:] + 0.3 * rng.normal(size=10**6))
+    error = np.std(fitted.predict(x[:10_000]).mean - truth[:10_000])
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f"{time.process_time() - start:.0f} s, {peak:.2f} GiB, error in the function {error:.2g}")
+
+
 if __name__ == "__main__":
-    if sys.argv[1:]:
+    if sys.argv[1:] in (["outliers"], ["million"]):
+        {"outliers": outliers, "million": million}[sys.argv[1]]()
+    elif sys.argv[1:]:
         print(json.dumps(measure(*sys.argv[1:])))
     else:
         write_tables()

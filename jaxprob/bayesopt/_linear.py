@@ -87,7 +87,7 @@ class Region:
         """Which of `(n, d)` rows meet every constraint."""
         sums, slack = np.nan_to_num(rows) @ self._weights.T, tolerance + self._rounding
         met: NDArray[np.bool_] = (self._low - slack <= sums) & (sums <= self._high + slack)
-        return met.all(axis=1)  # type: ignore[return-value]
+        return met.all(axis=1)
 
     def nearby(self, rows: Rows, rng: np.random.Generator) -> Rows:
         """Move rows into the region, a short way. Some may not get there: check with `contains`."""

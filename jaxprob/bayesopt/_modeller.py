@@ -44,7 +44,7 @@ class Modeller:
 
         def believed(fitted: Model, outcomes: Rows) -> Model:
             rows = pad(~np.isnan(outcomes) | pending)
-            return _programs.believe(fitted, rows) if pending.any() else fitted  # type: ignore[no-any-return]
+            return _programs.believe(fitted, rows) if pending.any() else fitted
 
         def exact(name: str, outcomes: Rows) -> Model:
             data = _data(unit, outcomes)

@@ -111,7 +111,8 @@ class Objectives:
                 row[:] = (
                     [trial.values[name] for name in self.names] if self.several else trial.value
                 )
-        return table * self.signs
+        table *= self.signs
+        return table
 
     def stds(self, trials: Sequence["Trial"]) -> Rows:
         """Likewise, the known standard deviations."""
@@ -122,7 +123,7 @@ class Objectives:
         if not isinstance(outcome, Mapping):
             if not self.several:
                 return {self.names[0]: outcome}
-            if np.isscalar(outcome) and not math.isfinite(number(outcome, "value")):
+            if isinstance(outcome, float | np.floating) and not math.isfinite(outcome):
                 return dict.fromkeys(self.names, outcome)
             raise ValueError(f"the outcome must be a dict of {self.names}; got {outcome!r}")
         if not self.named:

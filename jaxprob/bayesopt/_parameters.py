@@ -130,8 +130,8 @@ class Pool(Record):
         return {name: self._spanning(name, column) for name, column in self.candidates.items()}
 
     def _spanning(self, name: str, column: list[Any]) -> Parameter:
-        kinds = set(map(type, column))
-        numeric = {kind for kind in kinds if issubclass(kind, Number) and kind is not bool}
+        kinds: set[Any] = set(map(type, column))
+        numeric = {kind for kind in kinds - {bool} if issubclass(kind, Number)}
         if numeric:
             gaps = (v is None or (type(v) in numeric and not math.isfinite(v)) for v in column)
             if (row := next(compress(count(), gaps), None)) is not None:

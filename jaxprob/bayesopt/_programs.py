@@ -54,7 +54,9 @@ standings = _program(_search.Beliefs.standings)
 def compile_together(rows: int, width: int) -> None:
     """Compile `fit` in another thread, while this one does `search` for an objective alone."""
     column, flags = np.zeros(rows), np.zeros(rows, bool)
-    cube = jax.device_put(Cube(*np.zeros((2, width)), *np.zeros((3, width), bool), np.ones(width)))
+    cube = jax.device_put(
+        Cube._make([*np.zeros((2, width)), *np.zeros((3, width), bool), np.ones(width)])
+    )
     data, start = (
         Data(np.zeros((rows, width)), column, flags),
         _surrogate.prior_hyperparameters(width),

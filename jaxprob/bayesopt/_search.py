@@ -227,7 +227,7 @@ def _trust_region(beliefs: Beliefs, cube: Cube, leader: Array) -> Array:
 
 
 def _candidates(
-    group: Group, draws: Array, low: Array, high: Array, centre: Array, cube: Cube
+    group: Group, draws: Array, low: Array, high: Array, centre: AnyArray, cube: Cube
 ) -> Array:
     (where, which), (count, size) = draws[..., :-1], draws[..., -1:]
     changed = which < jnp.maximum(group.share, (1 + 2 * count) / cube.varies.sum())

@@ -86,7 +86,7 @@ class Tradeoffs(NamedTuple):
     def score(self, x: Array, boldness: Array | float) -> Array:
         """Log of the expected gain in hypervolume times the chance of meeting every constraint."""
 
-        def lengths(model: Model, knots: Array, sides: Array) -> tuple[Array, Array]:
+        def lengths(model: Model, knots: AnyArray, sides: AnyArray) -> tuple[Array, Array]:
             mean, std = _search.predict(model, x)
             spread = (boldness * std)[:, None]
             below = spread * _improvement((knots - mean[:, None]) / spread)

@@ -179,5 +179,5 @@ def choose_inducing(kernel: Kernel, rows: Rows, count: int) -> Array:
     turns = -(-count // size)
     draws = (np.arange(size) + np.random.default_rng(0).random((turns, 1))) / size
     start = jnp.zeros((turns * size, len(x)), x.dtype), variances
-    _, picks = jax.lax.scan(add, start, (jnp.arange(turns), draws.astype(x.dtype)))
+    _, picks = jax.lax.scan(add, start, (jnp.arange(turns), jnp.asarray(draws, x.dtype)))
     return x[picks.ravel()[:count]]

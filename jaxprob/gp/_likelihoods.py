@@ -249,7 +249,8 @@ class Poisson(Likelihood):
     @property
     def _shape(self) -> Array:
         """The gamma's. It is kept finite, and too large to differ from a plain Poisson."""
-        return 1 / (jnp.asarray(self.noise) + np.finfo(jnp.result_type(self.noise)).eps ** 0.5)
+        noise = jnp.asarray(self.noise)
+        return jnp.reciprocal(noise + float(np.finfo(noise.dtype).eps ** 0.5))
 
 
 LIKELIHOODS: dict[str, type[Likelihood]] = {

@@ -101,7 +101,7 @@ class _Family:
 
     def units(self, rows: Rows) -> Array:
         """What to add to a log likelihood so that it, and any rule for stopping, has no units."""
-        return rows.mask.sum(dtype=rows.y.dtype) * jnp.log(self.variance) / 2 * self._has_units
+        return jnp.sum(rows.mask * jnp.log(self.variance)) / 2 * self._has_units
 
     def __call__(self, offsets: Array) -> Model:
         return Model(**self.space.values(offsets), mean=self.mean)
@@ -192,7 +192,7 @@ def _round(family: _Family, rows: Rows, inducing: Array, start: _Round, evals: A
     if not (kind := model.likelihood).is_conjugate:
         projection = project(model)
 
-        def refine(_: int, marginals: Marginals) -> Marginals:
+        def refine(_turn: int, marginals: Marginals) -> Marginals:
             _, target = _inducing.update(model, rows, projection, marginals)
             return marginals.towards(target, kind.damping, kind.longest_move)
 

@@ -138,8 +138,8 @@ class Prediction(Record, RealPrediction):
             mean, std = np.asarray(self.mean), np.asarray(self.std)
             usable = np.isfinite(mean) & np.isfinite(std) & (std > 0)
             centre, reach = np.where(usable, mean, centre), np.where(usable, std, reach)
-        found: Any = mixture.run(_quantile, mixture.below, prob, centre, reach)
-        return found.round() + 0 if mixture.is_discrete else found
+        found = mixture.run(_quantile, mixture.below, prob, centre, reach)
+        return np.round(np.asarray(found)) + 0 if mixture.is_discrete else found
 
     @entry
     def _log_prob(self, y: ArrayLike) -> AnyArray:

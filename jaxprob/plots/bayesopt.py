@@ -71,7 +71,7 @@ def pareto_front(
     front = places(result.pareto_front)
     style: dict[str, Any] = {"s": 42, "zorder": 3, "edgecolors": "white", "label": "Pareto front"}
     if rest:
-        dots = ax.scatter(*front[:2], c=front[2], **style)
+        dots = ax.scatter(front[0], front[1], c=front[2], **style)
         ax.figure.colorbar(dots, ax=ax).set_label(title(names[2]), parse_math=False)
     else:
         corners: Any = "post" if directions[names[0]] == "min" else "pre"

@@ -44,7 +44,7 @@ def _standing(advice: Advice) -> str:
         return f"{done} None is within the ranges and limits." if count else done
     if result.best_params is None:
         return f"{done} Runs that no other beats on every count: {len(result.pareto_front)}."
-    (name,), best = result.objectives or (), result.best_params
+    name, best = next(iter(result.objectives or ())), result.best_params
     where = ", ".join(f"{n} {_cell(best[n])}" for n in advice.parameters if n in best)
     by = " by the model's estimate" * result.noisy
     return f"{done} The best {name}{by} is {result.best_value:.4g}, at {where}."

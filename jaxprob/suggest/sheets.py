@@ -13,6 +13,8 @@ from jaxprob.suggest.settings import Candidates, Settings
 from jaxprob.tables import InputError, Table
 
 _FAILED = r"(?i)^fail(ed|ure)?$"
+_NOT_APPLICABLE = r"(?i)^([-\u2013\u2014]|n/?a)$"
+_SUMMARY = r"(?i)^\s*((grand |sub)?totals?|sum|mean|average):?\s*$"
 _WORDS = {True: ("true", "yes", "1"), False: ("false", "no", "0")}
 
 
@@ -35,14 +37,13 @@ class Run(NamedTuple):
 
 def read_runs(table: Table, parameters: dict[str, Parameter], settings: Settings) -> list[Run]:
     """The rows that say anything about the parameters or the outcomes."""
-    words = {name: table.text(name, required=False) for name in settings.outcomes}
-    failures = pl.DataFrame(words).select(pl.all().str.contains(_FAILED).fill_null(False))
-    blanked = {
-        table.raw(name).name: table.raw(name).clone().scatter(failures[name].arg_true(), None)
-        for name in settings.outcomes
-    }
-    table = replace(table, frame=table.frame.with_columns(**blanked))
     choices = {n: p for n, p in parameters.items() if isinstance(p, bayesopt.Categorical)}
+    if (first := table.frame.columns[0]) not in map(table.find, choices):
+        cells = table.frame[first].cast(pl.String)
+        table.reject(cells.str.contains(_SUMMARY), cells, "is not a run; move it to another sheet")
+    optional = [name for name, p in parameters.items() if p.when and name not in choices]
+    table, _ = _blanked(table, optional, _NOT_APPLICABLE)
+    table, failures = _blanked(table, settings.outcomes, _FAILED)
     stds = {name: f"{name}_std" for name in settings.objectives if table.find(f"{name}_std")}
     numeric = [*(n for n in parameters if n not in choices), *settings.outcomes, *stds.values()]
     frame = tables.numbers(table, numeric, decimal=settings.decimal).frame.fill_nan(None)
@@ -93,6 +94,14 @@ class Catalogue:
         return run._replace(params=row)
 
 
+def _blanked(table: Table, names: list[str], words: str) -> tuple[Table, pl.DataFrame]:
+    """The table without these words in the named columns, and where they were."""
+    text = {name: table.text(name, required=False) for name in names}
+    found = {name: cells.str.contains(words).fill_null(False) for name, cells in text.items()}
+    kept = [table.raw(name).clone().scatter(found[name].arg_true(), None) for name in names]
+    return replace(table, frame=table.frame.with_columns(kept)), pl.DataFrame(found)
+
+
 def _cells(table: Table, name: str, decimal: Any) -> list[Any]:
     """Numbers if most cells look like them, so that a slip is refused, and otherwise text."""
     text = table.text(name)
@@ -109,7 +118,9 @@ def _chosen(table: Table, name: str, choices: Sequence[Any], decimal: Any) -> li
     if all(isinstance(c, int | float) and not isinstance(c, bool) for c in choices):
         cells = tables.numbers(table, [name], decimal=decimal).frame[name].to_list()
     found = {cell: _match(cell, choices) for cell in set(cells) - {None}}
-    unknown = pl.Series([cell is not None and found[cell] is None for cell in cells], dtype=bool)
+    unknown = pl.Series(
+        [cell is not None and found[cell] is None for cell in cells], dtype=pl.Boolean
+    )
     shown = ", ".join(map(str, choices[:12])) + ", ..." * (len(choices) > 12)
     table.reject(unknown, text, f"is not one of {shown}")
     return [found.get(cell) for cell in cells]

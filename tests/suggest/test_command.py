@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
@@ -27,7 +29,7 @@ HEADER = ["Notes", "Temperature", "A", "B", "Solvent", "Salt", "Yield", "Impurit
 ROWS = [
     ["first", 60, 0.5, 0.5, "water", 0.25, 31.5, 0.5],
     ["", 90, 0.25, 0.75, " Water ", 0.5, 62.25, 1.5],
-    ["", 120, 0.75, 0.25, "=<b>oil", "", 70.5, 3.5],
+    ["", 120, 0.75, 0.25, "=<b>oil", "n/a", 70.5, 3.5],
     ["too hot", 140, 0.5, 0.5, "water", 0.1, 99.5, 1.5],
     ["", 115, 1, 0, "water", 0.02, "Failed", ""],
     ["", 70, 0, 1, "water", 0.05, "", ""],
@@ -132,6 +134,7 @@ def test_trade_offs_in_a_pool_that_the_sheet_names_by_key(folder):
         ("results.csv", "31.5", "n.d.", "row 2: Yield 'n.d.' is not a number"),
         ("results.csv", " Water ", "wine", "row 3: Solvent 'wine' is not one of"),
         ("results.csv", "first,60", "first,", "row 2: temperature .* the cell is empty"),
+        ("results.csv", "too hot", "Total", "row 5: Notes 'Total' is not a run"),
         ("results.csv", "Impurity", "Purity", "no column 'impurity'"),
         ("space.toml", "step = 5", "stepp = 5", "parameters.temperature.stepp: no such setting"),
         ("space.toml", '"max"', '"most"', "objectives.yield: .*'min' or 'max'"),
@@ -143,3 +146,11 @@ def test_a_mistake_is_named_and_nothing_is_written(folder, file, old, new, cause
     with pytest.raises(ValueError, match=cause):
         suggest("results.csv")
     assert not (folder / "next.csv").exists()
+
+
+def test_the_manuals_example_gives_a_first_batch(folder):
+    page = Path(__file__).parents[2] / "docs" / "suggest.md"
+    (folder / "space.toml").write_text(page.read_text().split("```toml")[1].split("```")[0])
+    suggest()
+    batch = pl.read_csv("next.csv")
+    assert (batch["water"] + batch["ethanol"]).to_list() == [100] * 4
