@@ -51,8 +51,8 @@ standings = _program(_search.Beliefs.standings)
 
 
 @cache
-def compile_together(rows: int, width: int) -> None:
-    """Compile `fit` in another thread, while this one does `search` for an objective alone."""
+def compile_together(rows: int, width: int, objectives: int) -> None:
+    """Compile `fit` in another thread, while this one does `search` for objectives alone."""
     column, flags = np.zeros(rows), np.zeros(rows, bool)
     cube = jax.device_put(
         Cube._make([*np.zeros((2, width)), *np.zeros((3, width), bool), np.ones(width)])
@@ -65,8 +65,14 @@ def compile_together(rows: int, width: int) -> None:
     lowered = _compiled(_surrogate.fit).lower(*example)
     compiling = spawn(lowered.compile)
     model = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), lowered.out_info)
-    beliefs, draws = _search.Beliefs(model, (), flags, column), np.zeros(_search.draws_shape(width))
-    _compiled(_search.search).lower(beliefs, cube, draws, False, False).compile()
+    draws = np.zeros(_search.draws_shape(width))
+    if objectives == 1:
+        beliefs = _search.Beliefs(model, (), flags, column)
+        _compiled(_search.search).lower(beliefs, cube, draws, False, False).compile()
+    else:
+        boxes, leaders = _tradeoffs.Boxes.empty(objectives), np.zeros((_search.GROUP_SIZE, width))
+        front = _tradeoffs.Tradeoffs((model,) * objectives, (), column, None, boxes, leaders, True)
+        _compiled(_tradeoffs.search).lower(front, cube, draws, False, False).compile()
     compiling.result()
 
 

@@ -142,11 +142,10 @@ class Proposer:
     def _guided(self, turn: _Turn, options: Rows | None) -> tuple[Rows, float]:
         history, view = turn.history, turn.view
         cube, width = view.device_cube, len(view.cube.low)
-        is_plain = history.losses.shape[1] == 1 and np.isnan(history.stds).all()
-        is_plain &= not history.constraints.size and "failed" not in history.states
-        if options is None and is_plain:
+        is_plain = not history.constraints.size and "failed" not in history.states
+        if options is None and is_plain and np.isnan(history.stds).all():
             size = _programs.padded_rows(min(len(history.rows), MAX_ROWS))
-            _programs.compile_together(size, width)
+            _programs.compile_together(size, width, history.losses.shape[1])
         kept, count = history.capped(), int(np.sum(~history.pending))
         beliefs = self.modeller.beliefs(kept, view.points(kept.rows), cube, count)
         unit = float(kept.loss_scale()[1].prod())

@@ -45,18 +45,23 @@ class Boxes(NamedTuple):
     sides: AnyArray
 
     @staticmethod
+    def empty(objectives: int, points: int = 0, boxes: int = 0) -> "Boxes":
+        """Zeros, with room for so many points of the front and so many boxes."""
+        count = _grown(FEWEST_KNOTS, 2, points + SPARE_KNOTS)
+        room = _grown(count * 4 ** (objectives - 2), 4, boxes)
+        return Boxes(np.zeros((objectives, count)), np.zeros((objectives, count, room)))
+
+    @staticmethod
     def under(front: Rows, reference: Rows, warps: list[Warp]) -> "Boxes":
         """The boxes below `reference`. Losses are on each model's scale of 0 to 1."""
         reference = np.array([w.within(end) for w, end in zip(warps, reference, strict=True)])
         front = front[(front < reference).all(axis=1)]
         lows, highs, _ = _pareto.undominated(front, reference)
-        count = _grown(FEWEST_KNOTS, 2, len(front) + SPARE_KNOTS)
-        room = _grown(count * 4 ** (len(warps) - 2), 4, len(lows))
-        knots, sides = np.empty((len(warps), count)), np.zeros((len(warps), count, room))
+        knots, sides = map(np.asarray, Boxes.empty(len(warps), len(front), len(lows)))
         for j, warp in enumerate(warps):
             needed = np.append(front[:, j], reference[j])
             ends = warp(needed.min()) - BELOW_THE_BEST, warp(reference[j])
-            spare = warp.inverse(np.linspace(*ends, count - len(needed), endpoint=False))
+            spare = warp.inverse(np.linspace(*ends, knots.shape[1] - len(needed), endpoint=False))
             levels = np.sort(np.append(needed, np.maximum(spare, -warp.below * (1 - 1e-12))))
             knots[j] = warp(levels)
             slopes = np.diff(levels) / np.maximum(np.diff(knots[j]), 1e-300)

@@ -230,7 +230,9 @@ def _history(
             row = space.encode(anywhere | params, anywhere=True)
             found.append(np.where([name in params for name in distributions], row, np.nan))
             given.append([name in other.params for name in distributions])
-            trials.append(outcome.replace(outside=space.is_outside(found[-1])))
+            trials.append(
+                outcome.replace(outside=space.is_outside(np.where(given[-1], row, np.nan)))
+            )
     rows = np.reshape(found, (-1, len(distributions)))
     suggested = np.reshape(given, rows.shape).astype(bool)
     finished = np.array([trial.state == "complete" for trial in trials], bool)
