@@ -15,9 +15,9 @@ _LOG_GAMMA_GRID = np.linspace(-18, 18, 109)
 
 
 def log_mass(y: Array, f: Array, shape: Array) -> Array:
-    """`log p(y | f)`, in a form that stays accurate as it nears a Poisson's."""
+    """`log p(y | f)`."""
     odds = f - jnp.log(shape)
-    ways = -special.betaln(y + 1, shape) - jnp.log(y + shape)
+    ways = special.gammaln(y + shape) - special.gammaln(shape) - special.gammaln(y + 1)
     return ways + y * odds - (y + shape) * jax.nn.softplus(odds)
 
 

@@ -23,6 +23,8 @@ from jaxprob.gp._quadrature import expectation
 type LikelihoodName = Literal["gaussian", "student_t", "bernoulli", "poisson"]
 
 _MAD_TO_STD = 1.4826
+_BELIEVED = 8
+"""The robust standard deviations from the median within which a row starts at full weight."""
 _LOG_PRECISIONS = np.sinh(np.arange(-4.6, 2.2, 0.06))
 """Where a Student-t, as a mixture of normals, is summed: densely near 0, and far into the tail."""
 
@@ -127,10 +129,15 @@ class StudentT(Likelihood):
     def guess(cls, variance: Array, fineness: Array) -> Self:
         return cls(variance / (10 * fineness), 2.0)
 
+    def first_guess(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
+        # A real peak that starts as an outlier stays one, so all but the wildest rows are believed.
+        reach = _BELIEVED * jnp.sqrt(variance)
+        return jnp.clip(y, mean - reach, mean + reach), jnp.full_like(y, variance / 10)
+
     def bound(self, y: Array, mean: Array, variance: Array) -> Array:
         # By Jensen's inequality. Its updates weigh each row as EM would, and never negatively.
         half, spread = self.dof / 2, self.dof * self.noise
-        peak = -special.betaln(0.5, half) - jnp.log(spread) / 2
+        peak = special.gammaln(half + 0.5) - special.gammaln(half) - jnp.log(math.pi * spread) / 2
         return peak - (half + 0.5) * jnp.log1p(((y - mean) ** 2 + variance) / spread)  # type: ignore[no-any-return]
 
     def moments(self, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
@@ -230,7 +237,7 @@ class Poisson(Likelihood):
         return jnp.log(start), jnp.minimum(1 / start, 0.1)
 
     def bound(self, y: Array, mean: Array, variance: Array) -> Array:
-        return expectation(lambda f: _counts.log_mass(y, f, self._shape), mean, variance)
+        return expectation(lambda f: _counts.log_mass(y, f, self._shape), mean, variance, 8)
 
     def moments(self, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
         rate = jnp.exp(mean + variance / 2)
