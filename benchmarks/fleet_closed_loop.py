@@ -1,7 +1,7 @@
 """What each policy costs in closed loop: python -m benchmarks.fleet_closed_loop [FLEET...].
 
 The fleets are crack, shocks and parts. Every policy takes over after 78 weeks of history, and meets
-the same luck. The default is the users' own `Planner.plan`, and sees only that history. Each
+the same luck. The default is the rule that makes users' plans, and sees only that history. Each
 rival's threshold is tuned on the very runs that score it.
 """
 
@@ -18,6 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import print_table
 from jaxprob import fleet
+from jaxprob.fleet.config import Method
 from jaxprob.fleet.data import Readings
 from jaxprob.fleet.evaluation.rivals import BOOSTING
 from jaxprob.fleet.features import build_timeline
@@ -31,12 +32,22 @@ THRESHOLDS = (0.004, 0.007, 0.012, 0.02, 0.035)
 FLEETS = {"crack": {}, "shocks": {"process": "shocks"}, "parts": {"components": 3}}
 
 
+def simulated(seed, **options):
+    """A history of 78 weeks, and its data. EM alone fits its wear, to keep many fits short."""
+    history = fleet.simulate(seed=seed, weeks=78, **options)
+    with tempfile.TemporaryDirectory() as folder:
+        history.write(folder)
+        data = fleet.load(folder)
+    quick = data.config.model_copy(update={"model": Method(health_inference="em")})
+    return history, replace(data, config=quick)
+
+
 def run_weeks(history, data, model, choose, weeks):
-    """Each part's failures and services, when `choose(planner, moment)` picks the work."""
+    """Each part's failures, services and trips, when `choose(planner, moment)` picks the work."""
     planner = Planner(model, data)
     moment, names = planner.snapshot(data.moment(None)), planner.layout.components
     order = [names.index(name) for name in history.components] or [0]
-    counts = np.zeros((2, len(names)))
+    counts = np.zeros((3, len(names)))
     for _ in range(weeks):
         history = history.step(np.asarray(choose(planner, moment))[:, order])
         # Of the earlier readings, a timeline needs only each asset's latest.
@@ -46,17 +57,15 @@ def run_weeks(history, data, model, choose, weeks):
         timeline = build_timeline(data, end, planner.layout, begin=moment.as_of)
         *_, moment = follow(model, data, timeline, moment.memory)
         failed, renewed = timeline.periods.failed, timeline.periods.renewed
-        counts += failed.sum((0, 1)), (renewed & ~failed).sum((0, 1))
+        serviced = (renewed & ~failed).any(0)
+        trips = [len(set(planner.station[assets])) for assets in serviced.T]
+        counts += failed.sum((0, 1)), serviced.sum(0), trips
     return counts
 
 
 def as_planned(planner, moment):
-    listed = planner.plan(moment).filter(action="service")
-    flags, names = np.zeros(moment.now.age.shape, bool), planner.layout.components
-    for asset, parts in listed["asset", "component"].rows():
-        row = planner.data.assets["asset"].index_of(asset)
-        flags[row, [names.index(name) for name in (parts or "").split(", ")]] = True
-    return flags
+    work = planner.decide(moment, planner.assess(moment))
+    return work.parts & work.service[:, None]
 
 
 def boosted(fitted):
@@ -91,15 +100,12 @@ def priced(data, ratio):
 
 def trial(options, seed):
     """For each policy and each of its settings: failures and services a year, weighted by cost."""
-    history = fleet.simulate(seed=seed, weeks=78, **options)
-    with tempfile.TemporaryDirectory() as folder:
-        history.write(folder)
-        data = fleet.load(folder)
+    history, data = simulated(seed, **options)
     fitted = study(data, data.moment(None), seed=0)
     risk, costs = boosted(fitted), Planner(fitted.model, data).service_cost[0] / 1000
 
     def counts(choose, data=data):
-        return run_weeks(history, data, fitted.model, choose, 52 * YEARS) * costs / YEARS
+        return run_weeks(history, data, fitted.model, choose, 52 * YEARS)[:2] * costs / YEARS
 
     def above(threshold, planner, moment):
         return risk(planner, moment) > threshold

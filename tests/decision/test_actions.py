@@ -74,3 +74,25 @@ def test_a_running_cost_is_saved_by_replacing_a_unit_that_never_fails():
     assert rule.cost_rate == pytest.approx(1 / 20, rel=1e-3)
     assert rule.savings[0, 1] == pytest.approx(0.3 - 1 / 20, rel=1e-3)
     assert rule.savings[0, 0] < 0
+
+
+def test_random_surcharges_match_relative_value_iteration():
+    surviving = np.array([[0.9, 0.1, 0.0], [0.0, 0.8, 0.19], [0.0, 0.0, 0.7]])
+    surcharges, chances = np.array([0.0, 2.0]), np.array([0.2, 0.8])
+    rule = decision.optimal_replacement(
+        [1, 0, 0],
+        surviving,
+        np.ones(2000),
+        replace_cost=1,
+        failure_cost=10,
+        surcharges=surcharges,
+        surcharge_probs=chances,
+    )
+    # At the best rule's cost rate, a new unit's life just breaks even.
+    values, fails = np.zeros(3), 1 - surviving.sum(1)
+    for _ in range(2000):
+        wait = 10 * fails - float(rule.cost_rate) * (1 - fails / 2) + surviving @ values
+        values = chances @ np.minimum(wait, 1 + surcharges[:, None])
+    assert values[0] == pytest.approx(0, abs=1e-3)
+    np.testing.assert_allclose(rule.savings[0], wait - 1, atol=1e-3)
+    assert 0 < rule.savings[0, 1] < 2 < rule.savings[0, 2]  # A worn unit waits for a free trip.

@@ -120,7 +120,7 @@ def test_the_plan_fits_the_crew(pumps):
 
 def test_in_closed_loop_the_plan_beats_a_calendar_and_the_one_week_rule(pumps):
     def cost(choose):
-        failures, services = run_weeks(pumps.history, pumps.data, pumps.model, choose, weeks=70)
+        failures, services, _ = run_weeks(pumps.history, pumps.data, pumps.model, choose, weeks=70)
         return 10 * failures.sum() + services.sum()
 
     def calendar(planner, moment):

@@ -43,7 +43,8 @@ def test_a_counter_that_is_mostly_zero_warns_and_the_dead_leave_the_plan(tmp_pat
         sensors={"asset": drive, "time": day, "errors": errors[day, drive]},
         events={"asset": dead, "time": last[dead] + 0.5, "event": "failure"},
     )
-    plan = fleet.plan(fleet.fit(data), data)
+    plan = fleet.plan(model := fleet.fit(data), data)
+    assert fleet.outlook(model, data, 1000, "none")["failures_high"][-1] <= plan.height
     listed = plan["asset"].cast(int).to_numpy()
     assert set(listed) == set(range(1, drives)) - set(dead)
     assert skill(1 - (1 - daily[-1, listed]) ** 7, plan["p_fail"]) > 0.85
@@ -73,13 +74,23 @@ def test_mended_pipes_are_replaced_for_their_breaks_and_never_for_their_length(t
         },
         events=events,
     )
-    plan = fleet.plan(fleet.fit(data, years), data, years).sort(pl.col("asset").cast(int))
+    model = fleet.fit(data, years)
+    plan = fleet.plan(model, data, years).sort(pl.col("asset").cast(int))
     assert skill(-np.expm1(-rate), plan["p_fail"]) > 0.85
     replaced = (plan["action"] == "service").to_numpy()
     assert replaced[(breaks > 0) & (length > 1)].mean() > 0.9
     assert replaced[breaks == 0].mean() < 0.02
     assert plan.filter(replaced)["reason"].str.contains("past failure").mean() > 0.9
     assert (plan["age"] >= years).all()
+
+    ranked = fleet.replacements(model, data, 50, horizons=1, as_of=years)
+    chosen = ranked["asset"].cast(int).to_numpy()
+    assert ranked["spent"].to_list() == list(range(1, 51))
+    avoided = rate - 0.004 * length
+    assert avoided[chosen].sum() > 0.9 * np.sort(avoided)[-50:].sum()
+    assert ranked["failures_avoided"].sum() == pytest.approx(avoided[chosen].sum(), rel=0.35)
+    ahead = fleet.outlook(model, data, 1, "none", years).row(0, named=True)
+    assert ahead["failures_low"] < -np.expm1(-rate).sum() < ahead["failures_high"]
 
 
 def test_each_part_has_its_own_risk_and_the_plan_names_the_one_to_service(tmp_path):
@@ -88,7 +99,11 @@ def test_each_part_has_its_own_risk_and_the_plan_names_the_one_to_service(tmp_pa
     with (tmp_path / "fleet.toml").open("a") as file:
         file.write("[model]\nhealth_inference = 'em'\n")
     data = fleet.load(tmp_path)
-    plans = fleet.backtest(data, "2025-08-04", model=fleet.fit(data, "2025-08-04")).forecasts
+    model = fleet.fit(data, "2025-08-04")
+    plans = fleet.backtest(data, "2025-08-04", model=model).forecasts
+    ahead = fleet.outlook(model, data, policy="none")
+    spares = ahead["spares_bearing_mean"] + ahead["spares_seal_mean"]
+    np.testing.assert_allclose(spares, ahead["failures_mean"], rtol=1e-4)
     rows = plans.with_columns(pl.col("as_of").dt.date()).join(history.truth, ["asset", "as_of"])
     survives = (1 - rows["p_fail_bearing"]) * (1 - rows["p_fail_seal"])
     np.testing.assert_allclose(rows["p_fail"], 1 - survives, atol=1e-5)
