@@ -53,10 +53,14 @@ class Layout(Record):
         """Readings older than this cannot vouch for an asset's health now."""
         return max(self.horizon / 2, 3 * self.gap)
 
+    @property
+    def gone_after(self) -> float:
+        """An asset that has been silent for this long may have left the fleet."""
+        return max(6 * self.horizon, 6 * self.gap, 2 * self.long_gap)
+
     def may_be_gone(self, quiet: Floats) -> Flags:
-        """Whether an asset that has been `quiet` for so long may have left the fleet."""
-        too_long = max(6 * self.horizon, 6 * self.gap, 2 * self.long_gap)
-        return np.isfinite(quiet) & (quiet > too_long)
+        """Whether each asset has been `quiet` for so long. One never heard from has not."""
+        return np.isfinite(quiet) & (quiet > self.gone_after)
 
 
 class Period(NamedTuple):
