@@ -13,11 +13,10 @@ from jaxprob.fleet.evaluation import scoring
 from jaxprob.fleet.evaluation.backtesting import Backtest
 from jaxprob.fleet.model import FleetModel, Study
 from jaxprob.fleet.risk.fit import sample
-from jaxprob.fleet.risk.inputs import FACTORS
 
 type Verdict = Literal["passed", "cannot tell", "look into this"]
 
-_REPLAYS = 1000
+_REPLAYS, _PRIOR_DRAWS = 1000, 500
 _HIGH_K = 0.7
 # The share of assets that may have a high Pareto k, as a few dozen draws give by chance.
 _MOST_WITH_HIGH_K = 0.1
@@ -124,15 +123,21 @@ def prior_predictive(study: Study) -> Check:
 
     rows = study.risk.rows[_busiest(study)]
 
-    def expected_failures(arguments: Any, key: jax.Array) -> jax.Array:
-        seeded = numpyro.handlers.seed(models.stacked_hazard, key)
+    def expected_failures(arguments: Any, key: jax.Array, shares: jax.Array) -> jax.Array:
+        given = numpyro.handlers.substitute(models.stacked_hazard, {"share": shares})
+        seeded = numpyro.handlers.seed(given, key)
         sites = numpyro.handlers.trace(seeded).get_trace(*arguments, **rows.options())
         total: jax.Array = (sites["failed"]["fn"].hazard * ~rows.failed).sum()
         return total
 
-    keys = jax.random.split(jax.random.key(0, impl="rbg"), 500)  # Far quicker to compile.
-    totals = jax.jit(jax.vmap(expected_failures, (None, 0)))(rows[:-1], keys)
-    counts = np.random.default_rng(0).poisson(np.minimum(np.asarray(totals), 1e12))
+    # JAX's usual keys, and its Dirichlet sampler, take seconds to compile.
+    rng, keys = (
+        np.random.default_rng(0),
+        jax.random.split(jax.random.key(0, impl="rbg"), _PRIOR_DRAWS),
+    )
+    shares = rng.dirichlet(np.ones(1 + rows.forecasts.shape[1]), _PRIOR_DRAWS)
+    totals = jax.jit(jax.vmap(expected_failures, (None, 0, 0)))(rows[:-1], keys, shares)
+    counts = rng.poisson(np.minimum(np.asarray(totals), 1e12))
     low, high = np.quantile(counts, [0.025, 0.975])
     thousands, seen = study.landmarks.weight.sum() / 1000, rows.weights @ rows.failed
     evidence = (
@@ -210,7 +215,9 @@ def station_effect(study: Study, config: Config, seed: int) -> Check:
     rows, posterior = study.risk.rows[component], study.risk.posteriors[component]
     if rows.levels["station"] < 2 or study.model.failures < 5:
         return Check(question, "cannot tell", "There are too few stations or failures to compare.")
-    other = sample(rows, config, seed, tuple(name for name in FACTORS if name != "station"))
+    # With every asset at one station its effect is a constant, and the sampler is compiled already.
+    groups = rows.exposure.groups | {"station": 0 * rows.exposure.groups["station"]}
+    other = sample(rows._replace(exposure=rows.exposure._replace(groups=groups)), config, seed)
     if not (diagnosis := other.diagnosis).trusted:
         return Check(question, "cannot tell", f"The rival model did not converge. {diagnosis}")
     fits = {"with": posterior.tree, "without": other.tree}

@@ -40,8 +40,8 @@ _PRIORS = {
     "sudden": (1, 1.0),
 }
 _SCALES = np.concatenate([np.full(*prior) for prior in _PRIORS.values()]).astype(np.float32)
-_GROUPS = 48
-_SVI_STEPS, _LEARNING_RATE = 160, 0.1
+_GROUPS = 100
+_SVI_STEPS, _LEARNING_RATE = 100, 0.1
 # SVI has settled if its mean moves less than this many standard deviations in its last quarter.
 _SETTLED = 0.5
 _NUTS_CHAINS, _NUTS_WARMUP = 2, 60

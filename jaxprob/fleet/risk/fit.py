@@ -62,14 +62,12 @@ def fit_risk(
     return FittedRisk(risk.replace(warns=warns), held_out, rows, posteriors)
 
 
-def sample(
-    rows: Rows, config: Config, seed: int, factors: tuple[str, ...] = FACTORS
-) -> sampling.Posterior:
+def sample(rows: Rows, config: Config, seed: int) -> sampling.Posterior:
     """Fit by NUTS, or by SVI once there are too many groups for it."""
     method = config.model.inference
     if method == "auto":
         method = "nuts" if len(rows.failed) <= _MOST_FOR_NUTS else "svi"
-    options = rows.options(factors) | {"seed": seed, "method": method}
+    options = rows.options() | {"seed": seed, "method": method}
     return sampling.sample(models.stacked_hazard, *rows[:-1], draws=config.model.draws, **options)
 
 

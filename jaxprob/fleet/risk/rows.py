@@ -33,9 +33,9 @@ class Rows(NamedTuple):
     failed: Flags
     levels: dict[str, int]
 
-    def options(self, factors: tuple[str, ...] = FACTORS) -> dict[str, Any]:
-        """The model's keyword arguments, with effects for these factors."""
-        levels = {name: self.levels[name] for name in factors if self.levels[name] > 1}
+    def options(self) -> dict[str, Any]:
+        """The model's keyword arguments."""
+        levels = {name: count for name, count in self.levels.items() if count > 1}
         spread = 0.15 / max(self.exposure.covariates.shape[1], 1) ** 0.5
         return {"levels": levels, "covariate_scale": spread}
 
