@@ -217,7 +217,7 @@ def station_effect(study: Study, config: Config, seed: int) -> Check:
         return Check(question, "cannot tell", "There are too few stations or failures to compare.")
     # With every asset at one station its effect is a constant, and the sampler is compiled already.
     groups = rows.exposure.groups | {"station": 0 * rows.exposure.groups["station"]}
-    other = sample(rows._replace(exposure=rows.exposure._replace(groups=groups)), config, seed)
+    other = sample(rows._replace(exposure=rows.exposure.replace(groups=groups)), config, seed)
     if not (diagnosis := other.diagnosis).trusted:
         return Check(question, "cannot tell", f"The rival model did not converge. {diagnosis}")
     fits = {"with": posterior.tree, "without": other.tree}
