@@ -52,6 +52,6 @@ def test_the_reference_fleet_toml_is_valid_and_shows_every_setting(tmp_path):
     (text,) = samples(ROOT / "docs/fleet-data.md", "toml")
     (tmp_path / "fleet.toml").write_text(text)
     config, shown = read_config(tmp_path / "fleet.toml"), tomllib.loads(text)
-    assert set(shown) == set(type(config).model_fields) - {"calendar"}
+    assert set(shown) == set(type(config).model_fields) - {"calendar", "period_given"}
     for section in ("costs", "crew", "policy", "model"):
         assert set(shown[section]) == set(type(getattr(config, section)).model_fields)

@@ -193,7 +193,10 @@ class Tracker(Record):
         use_decays = np.concatenate([[0.0], decay])[:, None, None]
         used = jnp.where(jnp.isnan(tracks.used), now.age, tracks.used + jnp.nan_to_num(use, nan=1))
         following = Tracks(
-            trust=trusted.replace(shifted_for=trusted.shifted_for * ~repaired[:, None]),
+            trust=trusted.replace(
+                shifted_for=trusted.shifted_for * ~repaired[:, None],
+                new_probe=trusted.new_probe & ~repaired[:, None],
+            ),
             baseline=baseline,
             weather=weather,
             last=jnp.where(repaired[:, None], jnp.nan, jnp.where(read, readings, tracks.last)),

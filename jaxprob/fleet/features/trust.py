@@ -62,6 +62,7 @@ class TrustState(Record):
         stale: The periods that the asset has run since this sensor was last read. NaN before then.
         shifted_for: The periods for which it has been set aside for moving away from wear, or 0.
         jumped: Whether that move was sudden and went beyond its recent level, as a probe's does.
+        new_probe: Whether such a jump has lasted, and been accepted, since the last repair.
         latest: Its last reading, trusted or not.
         offset: What is taken off a sensor whose jump has lasted, as a new probe's does.
         fault: A `Fault`.
@@ -73,6 +74,7 @@ class TrustState(Record):
     stale: Array
     shifted_for: Array
     jumped: Array
+    new_probe: Array
     latest: Array
     offset: Array
     fault: Array
@@ -89,6 +91,7 @@ class TrustState(Record):
             stale=blank,
             shifted_for=narrow,
             jumped=narrow > 0,
+            new_probe=narrow > 0,
             latest=blank[:, :conditions],
             offset=narrow,
             fault=zeros.astype(jnp.int8),
@@ -169,6 +172,7 @@ def set_aside_shifts(
     following = state.replace(
         shifted_for=jnp.where(settled, 0, shifted_for),
         jumped=jumped & ~settled,
+        new_probe=state.new_probe | (jumped & settled),
         latest=jnp.where(jnp.isnan(readings), state.latest, readings),
         offset=state.offset + jnp.where(settled, readings - known.last, 0),
         fault=state.fault.at[:, : len(rules.harm)].set(fault),

@@ -108,10 +108,9 @@ class Lookout:
     @cached_property
     def _faults(self) -> Floats:
         """`(assets, sensors)`. A new probe's gain is unknown, which matters once wear shows."""
-        faults, offset = np.array(self.tracks.trust.fault), np.asarray(self.tracks.trust.offset)
-        of_conditions = faults[:, : offset.shape[1]]
-        new_probe = self.suspect[:, None] & (offset != 0) & (of_conditions == Fault.NONE)
-        of_conditions[new_probe] = Fault.SHIFTED
+        faults, new = np.array(self.tracks.trust.fault), np.asarray(self.tracks.trust.new_probe)
+        of_conditions = faults[:, : new.shape[1]]
+        of_conditions[self.suspect[:, None] & new & (of_conditions == Fault.NONE)] = Fault.SHIFTED
         return faults
 
     @cached_property
