@@ -248,6 +248,7 @@ def spells(x, times, failed):
 
 MODELS = {
     "flexible_hazard": lambda x, times, failed: models.merged_exposure(spells(x, times, failed)),
+    "stacked_hazard": lambda x, times, failed: stacked(x, times, failed),
     "flexible_survival": lambda x, times, failed: {"spells": spells(x, times, failed)},
     "weibull_survival": lambda x, times, failed: {"spells": spells(x, times, failed)},
     "gamma_rates": lambda exposure, counts: {"exposure": exposure, "counts": counts},
@@ -263,6 +264,13 @@ MODELS = {
     ),
 }
 """Each NumPyro model's arguments."""
+
+
+def stacked(x, times, failed):
+    given = models.merged_exposure(spells(x, times, failed))
+    events = np.asarray(given.pop("events"))
+    rows = {"forecasts": np.full((len(events), 2), 0.1, "f"), "weights": np.ones(len(events), "f")}
+    return given | rows | {"failed": events > 0}
 
 
 def density_and_slope(name, arrays):
@@ -331,6 +339,11 @@ DRIVERS = {
     "models.design": design,
     "models.spells": spells,
     "models.merged_exposure": MODELS["flexible_hazard"],
+    "models.fit_additive_survival": lambda x, times, failed, test_features: (
+        models.fit_additive_survival(x, times, failed).model.cumulative_hazard(
+            test_features, np.ones(1)
+        )
+    ),
     "models.kaplan_meier": lambda times, failed: models.kaplan_meier(times, failed),
     "models.hidden_markov_init": lambda key, observations: models.hidden_markov_init(
         hmm.fit(key, observations, 2)

@@ -95,6 +95,8 @@ class FleetModel(Record):
 
     def __repr__(self) -> str:
         seen = "Sensors warn of failure." if self.risk.warns else "Sensors give no clear warning."
+        if not self.risk.typical.signs.any() and not self.monitor.tracker.names:
+            seen = "It has no sensors."
         verdict = " ".join([*self.problems, *self.doubts]) or "The fit converged."
         count = f"{self.failures:,} failure{'s' * (self.failures != 1)}"
         return " ".join([f"Fleet model from {count}.", seen, verdict, *self.corrections])

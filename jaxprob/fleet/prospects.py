@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import polars as pl
 
@@ -121,10 +122,8 @@ class Futures:
         typical = risk.typical.lasting(self.found.inputs)
         each = [in_blocks(jax.device_put(h).relative_draws, typical) for h in risk.hazards]
         draws = np.stack(each, 1)[self.listed].transpose(2, 0, 1)
-        chance: Chance = jax.device_put(
-            Chance(jax.random.key(seed), levels, draws[np.arange(count) % len(draws)])
-        )
-        return chance
+        drawn = jnp.asarray(draws[np.arange(count) % len(draws)])
+        return Chance(jax.random.key(seed), jnp.asarray(levels), drawn)
 
 
 def outlook(

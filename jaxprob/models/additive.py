@@ -11,6 +11,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxprob._arrays import ArrayLike, Floats, padded_size
+from jaxprob._entry import entry
 from jaxprob._precision import exact_products
 from jaxprob._record import Record
 from jaxprob.models._splines import Basis, Role
@@ -198,6 +199,7 @@ class _Prior(NamedTuple):
         )
 
 
+@entry
 def fit_additive_survival(
     features: ArrayLike,
     time: ArrayLike,
@@ -359,6 +361,9 @@ def _find_mode(
 def _total(pieces: list[_Quadratic], like: _Quadratic) -> _Quadratic:
     gradient = sum((piece.gradient for piece in pieces), np.zeros(like.gradient.shape))
     fisher = sum((piece.fisher for piece in pieces), np.zeros(like.fisher.shape))
+    # A high ceiling acts through exp(-its log), whose curvature is as large as its slope. The
+    # information leaves that out, and steps would overshoot without it.
+    fisher[-1, -1] += abs(gradient[-1])
     return _Quadratic(like.at, gradient, fisher)
 
 

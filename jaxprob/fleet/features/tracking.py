@@ -166,7 +166,7 @@ class Tracker(Record):
     def step(self, tracks: Tracks, now: Period) -> tuple[Tracks, Array]:
         """Take a period. Also return its trusted `(assets, conditions)` readings, less weather."""
         layout, conditions = self.layout, len(self.conditions)
-        repaired, replaced = now.renewed.any(1), now.renewed.all(1)
+        repaired, replaced = jnp.any(now.renewed, 1), jnp.all(now.renewed, 1)
         trusted, means = trust.screen(self.trust_rules, tracks.trust, now.readings)
         context = means[:, conditions:]
         # Without its context a reading is still worth having, at the asset's recent context.
@@ -182,15 +182,15 @@ class Tracker(Record):
         )
         baseline, departure = tracks.baseline.step(readings, replaced, False, jnp.zeros(()))
 
-        decay = np.exp(-1 / np.maximum(_SPANS * layout.horizon, _SPANS * 1.5 * layout.gap))
+        decay = jnp.exp(-1 / np.maximum(_SPANS * layout.horizon, _SPANS * 1.5 * layout.gap))
         decays = decay[:, None, None]
         read = ~jnp.isnan(readings)
         excess = tracks.excess + jnp.nan_to_num(departure.excess - tracks.excess) / _EXCESS_MEMORY
         recent = tracks.context + jnp.nan_to_num(context - tracks.context) / _CONTEXT_MEMORY
         jitter = jnp.concatenate([jnp.abs(readings - tracks.last), now.readings.scatter], -1)
         starting = jnp.where(tracks.start.weight < _STARTING_READINGS, readings, jnp.nan)
-        use = now.readings.use[:, None] / (self.usual_use or 1)
-        use_decays = np.concatenate([[0.0], decay])[:, None, None]
+        use = jnp.asarray(now.readings.use)[:, None] / (self.usual_use or 1)
+        use_decays = jnp.pad(decay, (1, 0))[:, None, None]
         used = jnp.where(jnp.isnan(tracks.used), now.age, tracks.used + jnp.nan_to_num(use, nan=1))
         following = Tracks(
             trust=trusted.replace(
@@ -283,9 +283,9 @@ class Tracker(Record):
             turn = 2 * jnp.pi * now.season + jnp.zeros_like(now.quiet)
             found += [Feature("season", "season", wave(turn)) for wave in (jnp.sin, jnp.cos)]
         for unit in range(len(layout.components)):
-            failures = now.failures[:, unit]
+            failures = jnp.asarray(now.failures)[:, unit]
             rate = failures / (now.on_record + layout.horizon)
-            recency = layout.horizon / (now.since_failure[:, unit] + layout.horizon)
+            recency = layout.horizon / (jnp.asarray(now.since_failure)[:, unit] + layout.horizon)
             found += [
                 Feature("age", "age", self.age(tracks, now)[:, unit], unit),
                 Feature("past failures", "count", failures, unit),

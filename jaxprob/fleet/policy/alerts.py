@@ -74,7 +74,7 @@ def _limit_together(sizes: Floats) -> Floats | float:
         return _LEAST_LIMIT
     scale = np.maximum(np.median(sizes, axis=0), _USUAL_DEPARTURE)
     second = np.sort(sizes / scale, axis=1)[:, -2]
-    return np.maximum(_TOGETHER_FACTOR * np.quantile(second, 0.9) * scale, _LEAST_TOGETHER)
+    return np.array(_TOGETHER_FACTOR * np.quantile(second, 0.9) * scale).clip(min=_LEAST_TOGETHER)
 
 
 def alert(plan: pl.DataFrame) -> pl.Expr:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -31,8 +31,8 @@ class Chance(NamedTuple):
     """
 
     key: Array
-    levels: Floats
-    draws: Floats
+    levels: Array
+    draws: Array
 
 
 class Policy(NamedTuple):
@@ -100,7 +100,8 @@ class Fleet(Record):
             np.unique(station[listed], return_inverse=True)[1],
         )
         settings = config.costs.visit, config.policy.service_above, config.after_failure
-        return cls(*jax.device_put(arrays), *settings)
+        fields: tuple[Any, ...] = *jax.device_put(arrays), *settings
+        return cls(*fields)
 
     @partial(jax.jit, static_argnames=("groups", "most"))
     def simulate(
@@ -113,7 +114,7 @@ class Fleet(Record):
         """
 
         def future(key: Array, levels: Array, draws: Array) -> Array:
-            def horizon(state: tuple[Array, Array], now: tuple[Array, ...]) -> tuple[object, Array]:
+            def horizon(state: tuple[Array, Array], now: tuple[Array, ...]) -> tuple[Any, Array]:
                 (grade, alive), (number, level) = state, now
                 ordered = self._orders(grade, alive, policy.limit, most)
                 ordered = jnp.where(policy.is_planned & (number == 0), policy.first, ordered)

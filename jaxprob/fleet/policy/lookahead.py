@@ -38,7 +38,7 @@ def expect_terms(
         found = _terms_met(parts, active, station, config, terms)
         # Demand answers the terms strongly, so each round goes only half way.
         halfway = ((old + new) / 2 for old, new in zip(terms, found, strict=True))
-        terms = Terms(*halfway) if number else found  # type: ignore[arg-type]
+        terms = Terms(*halfway) if number else found
     return terms
 
 

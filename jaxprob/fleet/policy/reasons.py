@@ -57,6 +57,8 @@ def _condition(row: dict[str, Any], config: Config) -> str:
             return f"No clear wear, but {row['signs']}, which may be early wear{part}."
         case "healthy":
             return f"No clear wear; {age}"
+        case "unknown" if not config.sensors.condition:
+            return age
         case "unknown" if math.isinf(row["quiet"]):
             return f"No readings; {age}"
         case "unknown" if not row["vouched"]:

@@ -180,7 +180,8 @@ class Lookout:
         # Peers matter where levels are not priced, and most where an asset's own past is short.
         leniency = np.full(len(models), np.inf) if self.warns else np.where(self._short, 1, 2)
         limit = np.where(self._began_late, 1, leniency)[:, None] * chance
-        return np.where(np.abs(distance) > limit * np.fmax(spread(distance), 1), distance, 0)
+        apart: Flags = np.abs(distance) > limit * np.fmax(spread(distance), 1)
+        return np.where(apart, distance, 0)
 
     def _untrusted(self) -> list[str]:
         now, layout, faults = self.now, self.tracker.layout, self._faults
