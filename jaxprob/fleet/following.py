@@ -86,7 +86,8 @@ def follow(
             wager = wager.after(now, watched, layout.horizon)
         since_fit = round((end - model.until) / data.config.period)
         if since_fit >= 0 and since_fit % layout.horizon == 0:
-            level = wager.settle(level) if wager else level
+            # A log with no failure at all may hold only survivors, and must not lower the risk.
+            level = wager.settle(level) if wager and now.failures.any() else level
             inputs = read_inputs(model, register, state, now)
             hazard = model.risk.within_horizon(inputs._replace(wear=inputs.wear[..., BAND_ENDS]))
             wager = Wager.of(hazard, watched)
