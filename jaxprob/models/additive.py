@@ -10,10 +10,11 @@ import scipy
 from jax import Array
 from numpy.typing import NDArray
 
-from jaxprob._arrays import ArrayLike, Floats, padded_size
+from jaxprob._arrays import AnyArray, ArrayLike, Floats, as_floats, nan_unless, padded_size, require
+from jaxprob._columns import Names, by_name, column_names, is_constant
 from jaxprob._entry import entry
 from jaxprob._precision import exact_products
-from jaxprob._record import Record
+from jaxprob._record import Record, static
 from jaxprob.models._splines import Basis, Role
 
 type Flags = NDArray[np.bool_]
@@ -48,6 +49,8 @@ class AdditiveSurvival(Record):
         deviations: `(columns, draws)` posterior draws of the weights, less their mode.
         reach: The follow-up that it was fitted on.
         converged: Whether the fit settled.
+        origin: `(features,)` subtracted first, so that a large offset costs no precision.
+        names: Of the features, if they came in a frame.
     """
 
     basis: Basis
@@ -56,10 +59,11 @@ class AdditiveSurvival(Record):
     deviations: Floats
     reach: Floats
     converged: bool
+    origin: Floats
+    names: Names = static(default=None)
 
-    @jax.jit
-    @exact_products
-    def cumulative_hazard(self, features: Array, times: Array) -> Array:
+    @entry
+    def cumulative_hazard(self, features: ArrayLike, times: ArrayLike) -> Array:
         """Minus the log of the survival function, averaged over the posterior of the weights.
 
         Args:
@@ -69,6 +73,14 @@ class AdditiveSurvival(Record):
         Returns:
             `(rows, times)`.
         """
+        ahead = as_floats(times, "times", ndim=1)
+        ok = require(ahead >= 0, "times must not be negative")
+        found: Array = self._cumulative_hazard(self._shifted(features), ahead)
+        return nan_unless(ok, found)
+
+    @jax.jit
+    @exact_products
+    def _cumulative_hazard(self, features: Array, times: Array) -> Array:
         columns = self.basis.columns(features)
         spread = jnp.sqrt(((columns @ self.deviations) ** 2).mean(1))
         scores = (columns @ self.weights)[:, None] + spread[:, None] * _NODES
@@ -76,9 +88,8 @@ class AdditiveSurvival(Record):
         failed = (-jnp.expm1(-hazards) * _NODE_WEIGHTS[:, None]).sum(1)
         return -jnp.log1p(-jnp.minimum(failed, 1 - 1e-7))
 
-    @jax.jit
-    @exact_products
-    def effects(self, features: Array) -> Array:
+    @entry
+    def effects(self, features: ArrayLike) -> Array:
         """What each feature adds to the log odds of failure, against the average row.
 
         Args:
@@ -87,6 +98,18 @@ class AdditiveSurvival(Record):
         Returns:
             `(rows, features)`.
         """
+        found: Array = self._effects(self._shifted(features))
+        return found
+
+    def _shifted(self, features: ArrayLike) -> AnyArray:
+        x = as_floats(by_name(features, self.names, "features"), "features", ndim=2, gaps=True)
+        if x.shape[1] != len(self.origin):
+            raise ValueError(f"features must have {len(self.origin)} columns; got {x.shape[1]}")
+        return (x - self.origin).astype(np.float32)
+
+    @jax.jit
+    @exact_products
+    def _effects(self, features: Array) -> Array:
         owners = self.basis.feature[:, None] == jnp.arange(features.shape[1])
         return jnp.matmul(self.basis.columns(features) * self.weights, owners.astype(float))
 
@@ -240,6 +263,8 @@ def fit_additive_survival(
         1
     """
     x, time, failed, weights, fold = _checked(features, time, failed, weights, folds)
+    origin = _origin(x, categories)
+    x = np.where(is_constant(x), 0 * x, x - origin).astype(np.float32)
     reach = float(time.max()) if reach is None else reach
     failed = failed & (time <= reach)
     # The knots come from a pool that is half failures, which are what must be told apart.
@@ -261,7 +286,8 @@ def fit_additive_survival(
         deviations = root[:-_SHAPE, :-_SHAPE] @ noise[:-_SHAPE]
         effects, shape = np.split(parameters.astype(np.float32), [-_SHAPE])
         length = np.array(reach, np.float32)
-        return AdditiveSurvival(basis, effects, shape, deviations.astype("f"), length, converged)
+        fitted = effects, shape, deviations.astype(np.float32), length, converged
+        return AdditiveSurvival(basis, *fitted, origin, column_names(features))
 
     def without(left_out: int) -> AdditiveSurvival:
         rest = _total([piece for k, piece in enumerate(pieces) if k != left_out], pieces[0])
@@ -281,6 +307,14 @@ def interval_outcomes(time: Floats, failed: Flags, edges: Floats) -> tuple[Float
     return np.where(ended, 0, share), ended.astype(float)
 
 
+def _origin(x: Floats, categories: Sequence[int]) -> Floats:
+    """A middling value of each feature, or 0 for codes."""
+    known = (~np.isnan(x)).sum(0)
+    origin = np.nan_to_num(np.sort(x, axis=0)[known // 2, np.arange(x.shape[1])])
+    origin[list(categories)] = 0
+    return np.array(origin)
+
+
 def _checked(
     features: ArrayLike,
     time: ArrayLike,
@@ -288,16 +322,14 @@ def _checked(
     weights: ArrayLike | None,
     folds: ArrayLike | None,
 ) -> tuple[Floats, Floats, Flags, Floats, NDArray[np.intp]]:
-    x = np.ma.filled(np.ma.asarray(features, np.float32), np.nan)
+    x = np.asarray(as_floats(features, "features", gaps=True))
     if x.ndim != 2 or not x.size or np.isinf(x).any():
         raise ValueError(f"features must be (rows, features), with no infinity; got {x.shape}")
     given = {"time": time, "failed": failed, "weights": weights, "folds": folds}
     defaults = {"weights": np.ones(len(x)), "folds": np.zeros(len(x))}
     columns = []
     for name, values in given.items():
-        column = np.ma.filled(
-            np.ma.asarray(defaults[name] if values is None else values, float), np.nan
-        )
+        column = np.asarray(as_floats(defaults[name] if values is None else values, name), float)
         if column.shape != (len(x),) or not (np.isfinite(column) & (column >= 0)).all():
             raise ValueError(f"{name} must be {len(x)} finite values, none of them negative")
         columns.append(column)
