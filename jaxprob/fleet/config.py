@@ -103,7 +103,7 @@ class Assets(Source):
 class Sensors(Source):
     """The readings. `tag_pattern` splits a historian's tag into its asset and its sensor.
 
-    `usage` is the running time, distance or cycles in each row.
+    `usage` is the running time, distance or cycles in each row. `units` only label the readings.
     """
 
     STANDARD = ("asset", "time", "tag", "value", "quality")
@@ -111,6 +111,7 @@ class Sensors(Source):
     condition: Names = ()
     context: Names = ()
     usage: str | None = None
+    units: dict[str, str] = {}
     tag_pattern: re.Pattern[str] | None = None
     good_quality: Names = ("good", "ok", "192")
     skip_unlisted: bool = False
@@ -130,6 +131,8 @@ class Sensors(Source):
         names = [tables.fold(name) for name in self.names]
         if len(set(names)) < len(names) or {"asset", "time"} & set(names):
             raise ValueError("list each sensor once, and neither asset nor time")
+        if unknown := [name for name in self.units if name not in self.names]:
+            raise ValueError(f"units has {unknown[0]!r}, which is not a listed sensor")
         if self.tag_pattern and set(self.tag_pattern.groupindex) != {"asset", "sensor"}:
             raise ValueError("tag_pattern needs the groups (?P<asset>...) and (?P<sensor>...)")
         return self
@@ -175,7 +178,7 @@ class Events(Source):
 
 
 class Costs(_Section):
-    """In any one currency. Giving `inspection` allows the action `inspect`.
+    """In any one `currency`, which is only a label. `inspection` allows the action `inspect`.
 
     `visit` is paid once for a trip to a station, however much is done there.
     """
@@ -184,6 +187,7 @@ class Costs(_Section):
     failure: PositiveFloat
     inspection: PositiveFloat | None = None
     visit: NonNegativeFloat = 0.0
+    currency: str = ""
 
 
 class ComponentCosts(_Section):
@@ -227,6 +231,7 @@ class Config(_Section):
     horizon: Length
     period: Length
     period_given: bool = True
+    simulated: bool = False
     after_failure: Literal["renewed", "repaired", "retired"] = "renewed"
     log_start: Date | None = None
     max_life: Length | None = None

@@ -11,7 +11,8 @@ from jaxprob.fleet.features.masking import describe_masking
 from jaxprob.fleet.following import follow
 from jaxprob.fleet.model import UntrustedFitError, study
 from jaxprob.fleet.planning import Planner
-from jaxprob.fleet.review import Review, watch_recent
+from jaxprob.fleet.recent import watch_recent
+from jaxprob.fleet.review import Review
 from jaxprob.tables import InputError
 
 _MOST_HELD_OUT = 26
@@ -52,7 +53,7 @@ def run(data: FleetData, *, seed: int = 0) -> Review:
     next(stages)
     # The fit may have moved failures that were entered late. The plan reads the log as it is.
     timeline = build_timeline(data, now, planner.layout) if model.corrections else fitted.timeline
-    moment, recent = watch_recent(follow(model, data, timeline), len(timeline.ends))
+    moment, recent = watch_recent(planner, follow(model, data, timeline), timeline.ends)
     masking = describe_masking(data, model.monitor.tracker, timeline)
     next(stages, None)
     return Review(data, model, planner.plan(moment), recent, found, replayed, replays, masking)

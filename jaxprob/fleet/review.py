@@ -1,66 +1,19 @@
 """A plan, with all that a report shows beside it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
-import jax
-import numpy as np
 import polars as pl
 
-from jaxprob._arrays import Floats
-from jaxprob._record import Record
 from jaxprob.fleet.data import FleetData
 from jaxprob.fleet.evaluation.backtesting import Backtest
 from jaxprob.fleet.evaluation.checks import Check, Replays
-from jaxprob.fleet.following import Snapshot
 from jaxprob.fleet.model import FleetModel
 from jaxprob.fleet.policy.alerts import headlines
+from jaxprob.fleet.recent import Recent
 
-_PERIODS_SHOWN = 270
 _MOST_ROWS_PRINTED = 20
-
-
-class Recent(Record):
-    """The last months of each asset, to plot.
-
-    Attributes:
-        ends: `(periods,)` times.
-        reading: `(periods, assets, modes)` the damage index, and `damage`, the filter's estimate.
-        failed: `(periods, assets)` whether any part did, and likewise `renewed`.
-    """
-
-    ends: Floats
-    reading: Floats
-    damage: Floats
-    failed: Floats
-    renewed: Floats
-
-    @classmethod
-    def of(cls, moment: Snapshot) -> Self:
-        """One period."""
-        now, wear = moment.now, moment.memory.fleet.wear
-        columns = [mode.reading for mode in wear], [mode.damage for mode in wear]
-        indexes = (np.array(x, np.float32).reshape(len(wear), len(now.down)).T for x in columns)
-        rows = np.array(moment.as_of), *indexes, now.failed.any(1), now.renewed.any(1)
-        return cls(*(row[None] for row in rows))
-
-    def until(self, time: float) -> Self:
-        """The periods that had ended by then."""
-        shortened: Self = jax.tree.map(lambda rows: rows[self.ends <= time], self)
-        return shortened
-
-
-def watch_recent(
-    moments: Iterable[Snapshot], count: int, earlier: Recent | None = None
-) -> tuple[Snapshot, Recent]:
-    """Go through `count` moments. Return the last, and the recent past, which `earlier` began."""
-    runs = [earlier] if earlier else []
-    for index, moment in enumerate(moments):
-        if count - index <= _PERIODS_SHOWN:
-            runs.append(Recent.of(moment))
-    return moment, jax.tree.map(lambda *rows: np.concatenate(rows)[-_PERIODS_SHOWN:], *runs)
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,5 +65,6 @@ def describe_plan(plan: pl.DataFrame, troubles: Sequence[str], opening: str = "S
         f"risk {row['p_fail']:.1%}. {row['reason']}"
         for row in listed.head(_MOST_ROWS_PRINTED).iter_rows(named=True)
     ]
-    title = f"{opening} {(listed['action'] == 'service').sum():,} of {plan.height:,} assets."
+    assets = f"{plan.height:,} asset{'s' * (plan.height != 1)}"
+    title = f"{opening} {(listed['action'] == 'service').sum():,} of {assets}."
     return "\n".join([*troubles, *alerts, title, *lines])

@@ -1,13 +1,13 @@
 """Plots of a fleet's plan and of the checks behind it."""
 
-import numpy as np
+import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from jaxprob._arrays import Floats
-from jaxprob.fleet import Review
-from jaxprob.fleet.evaluation.checks import Replays, gaps
+from jaxprob.fleet import Review, curves
+from jaxprob.fleet.evaluation.checks import Replays
 from jaxprob.plots._style import BLUE, GREEN, GREY, RED, legend_above, styled
 
 
@@ -16,27 +16,23 @@ def history(review: Review, asset: str, *, ax: Axes | None = None) -> Axes:
     ax, recent = styled(ax), review.recent
     if (row := review.data.assets["asset"].index_of(asset)) is None:
         raise ValueError(f"there is no asset {asset!r}")
-    times, modes = _time_axis(ax, review, recent.ends), review.model.monitor.modes
-    if modes:
-        # Of several ways to wear, the one that has gone furthest.
-        mode = int(np.argmax(recent.damage[-1, row] / [m.chain.heights[-1] for m in modes]))
-        reading, damage = recent.reading[:, row, mode], recent.damage[:, row, mode]
+    times = _time_axis(ax, review, recent.ends)
+    if review.model.monitor.modes:
+        reading, damage = recent.wear.values[:, row, curves.furthest_wear(review)[row]].T
         ax.plot(times, reading, ".", color=GREY, markersize=2.5, label="readings")
         ax.plot(times, damage, color=BLUE, label="estimated wear")
-    failed, renewed = recent.failed[:, row], recent.renewed[:, row]
-    for name, colour, when in (("failure", RED, failed), ("service", GREEN, renewed & ~failed)):
-        if when.any():
-            ax.vlines(times[when], 0, 1, colour, label=name, transform=ax.get_xaxis_transform())
+    shown = pl.col("time").is_between(recent.ends[0], recent.ends[-1])
+    for name, colour in (("failure", RED), ("service", GREEN)):
+        if len(when := review.data.events.filter(shown, asset=row, event=name)["time"]):
+            at = _time_axis(ax, review, when.to_numpy())
+            ax.vlines(at, 0, 1, colour, label=name, transform=ax.get_xaxis_transform())
     ax.set_ylabel("Damage index (noise is 1)")
     return legend_above(ax)
 
 
 def cost_curve(review: Review, *, ax: Axes | None = None) -> Axes:
     """Expected long-run cost, against servicing nothing now, as more assets are serviced."""
-    ax, plan = styled(ax), review.plan.filter(down=False)
-    chosen = int((plan["action"] == "service").sum())
-    savings = plan.filter(plan["action"] != "inspect")["expected_saving"].head(2 * chosen + 6)
-    cost = -np.cumsum([0, *savings])
+    ax, (cost, chosen) = styled(ax), curves.cost_by_services(review.plan)
     ax.axhline(0, color=GREY, linewidth=0.8)
     ax.plot(cost, "o-", markersize=3.5)
     ax.plot(chosen, cost[chosen], "o", color=RED, markersize=8)
@@ -50,15 +46,11 @@ def cost_curve(review: Review, *, ax: Axes | None = None) -> Axes:
 
 def failure_counts(review: Review, replays: Replays, *, ax: Axes | None = None) -> Axes:
     """Failures over time, beside the range that the fitted model gives."""
-    ax, periods = styled(ax), len(replays.observed)
-    width = max(1, periods // 24)
-    starts = np.arange(periods % width, periods, width)
-    seen, drawn = (np.add.reduceat(counts, starts, axis=-1) for counts in replays[1:])
-    times = _time_axis(ax, review, replays.ends[starts + width // 2])
-    low, high = np.quantile(drawn, [0.05, 0.95], axis=0)
+    ax = styled(ax)
+    (middles, seen, low, high), span = curves.failure_counts(replays, review.data.config)
+    times = _time_axis(ax, review, middles)
     ax.fill_between(times, low, high, alpha=0.2, linewidth=0, label="model, 90% range")
     ax.plot(times, seen, "o-", color="black", markersize=3, linewidth=1, label="observed")
-    span = review.data.config.clock.say_length(width * review.data.config.horizon)
     ax.set(ylabel=f"Failures in each {span}", ylim=(0, 1.1 * max(high.max(), seen.max(), 1)))
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     return legend_above(ax)
@@ -67,16 +59,9 @@ def failure_counts(review: Review, replays: Replays, *, ax: Axes | None = None) 
 def failure_gaps(review: Review, replays: Replays, *, ax: Axes | None = None) -> Axes:
     """The share of gaps between the fleet's failures that are longer than each length."""
     ax, config = styled(ax), review.data.config
-    lengths = np.unique(np.linspace(0, 1.3 * gaps(replays.observed).max(initial=1) + 1, 60).round())
-
-    def longer(counts: Floats) -> Floats:
-        between = gaps(counts)
-        return np.array((between[:, None] > lengths).sum(0) / max(len(between), 1))
-
-    low, high = np.quantile([*map(longer, replays.simulated)], [0.05, 0.95], axis=0)
-    x = lengths * config.horizon / config.clock.unit
+    x, observed, low, high = curves.failure_gaps(replays, config)
     ax.fill_between(x, low, high, alpha=0.2, linewidth=0, label="model, 90% range")
-    ax.plot(x, longer(replays.observed), color="black", linewidth=1, label="observed")
+    ax.plot(x, observed, color="black", linewidth=1, label="observed")
     unit = "Days" if config.calendar else "Time"
     ax.set(
         xlabel=f"{unit} from one failure in the fleet to the next", ylabel="Share that are longer"

@@ -20,8 +20,8 @@ from jaxprob.fleet.data.parts import Parts, digest
 from jaxprob.fleet.data.readings import Readings
 from jaxprob.fleet.features import Timeline, build_timeline
 from jaxprob.fleet.following import Memory, Snapshot, follow
-from jaxprob.fleet.model import FleetModel
-from jaxprob.fleet.review import Recent, watch_recent
+from jaxprob.fleet.planning import Planner
+from jaxprob.fleet.recent import Recent, watch_recent
 
 _HORIZONS_BEHIND = 4
 
@@ -75,17 +75,11 @@ class Advance(NamedTuple):
 
 
 def advance(
-    model: FleetModel,
-    version: int,
-    data: FleetData,
-    parts: Parts,
-    now: float,
-    start: Checkpoint | None,
+    planner: Planner, version: int, parts: Parts, now: float, start: Checkpoint | None
 ) -> Advance:
     """Filter up to `now`, from a checkpoint that `holds` or else from the beginning."""
-    config = data.config
-    layout = model.monitor.tracker.layout
-    timeline = build_timeline(data, now, layout, begin=start.time if start else None)
+    data, config = planner.data, planner.data.config
+    timeline = build_timeline(data, now, planner.layout, begin=start.time if start else None)
     kept = max(len(timeline.ends) - _HORIZONS_BEHIND * config.horizon_periods, 0)
     saved = start.memory if start else None
 
@@ -95,8 +89,8 @@ def advance(
             saved = moment.memory if count == kept else saved
             yield moment
 
-    moments = saving(follow(model, data, timeline, saved))
-    last, recent = watch_recent(moments, len(timeline.ends), start.recent if start else None)
+    moments = saving(follow(planner.model, data, timeline, saved))
+    last, recent = watch_recent(planner, moments, timeline.ends, start.recent if start else None)
     if saved is None:  # The history is too short to leave any of it behind.
         return Advance(last, recent, None, timeline)
     time = float(timeline.ends[0] + (kept - 1) * config.period)

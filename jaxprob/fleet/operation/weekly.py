@@ -48,8 +48,9 @@ def update(
             _refit(book, data, now, seed)
         version, model = book.working_model()
         assert model is not None
-        reached = advance(model, version, data, parts, now, start)
-        plan = randomised(Planner(model, data).plan(reached.now), data, now, seed)
+        planner = Planner(model, data)
+        reached = advance(planner, version, parts, now, start)
+        plan = randomised(planner.plan(reached.now), data, now, seed)
         book.add_plan(plan, now, version, data)
         book.save_checkpoint(reached.checkpoint)
         checks = (

@@ -1,7 +1,7 @@
 """Pieces of the sentences in a plan."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -13,7 +13,9 @@ def join(phrases: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(phrases[:-1]), *phrases[-1:]]))
 
 
-def describe_move(tracker: Tracker, sensor: int, size: float) -> str:
+def describe_move(
+    tracker: Tracker, sensor: int, size: float, units: Mapping[str, str] | None = None
+) -> str:
     """Such as "vibration is up 40%", for a move of `size` standard deviations of the noise."""
     rules, name = tracker.layout.rules, tracker.conditions[sensor]
     assert rules is not None
@@ -24,5 +26,5 @@ def describe_move(tracker: Tracker, sensor: int, size: float) -> str:
     elif np.broadcast_to(rules.tail_scale, rules.origin.shape)[sensor]:
         amount = ""  # A move on its compressed scale has no one size in the sensor's units.
     else:
-        amount = f" {float(f'{abs(move):.2g}'):g}"
+        amount = f" {float(f'{abs(move):.2g}'):g} {(units or {}).get(name, '')}".rstrip()
     return f"{name} is {'up' if move > 0 else 'down'}{amount}"

@@ -26,16 +26,26 @@ from jaxprob.fleet.simulation.loop import Outcome, World, commission, operators,
 START = np.datetime64("2024-01-01", "ms")
 MAX_PUMP_DAYS = 4_000_000
 _SETTINGS = """\
+simulated = true  # The report says so. Leave this out for a real fleet.
 horizon = "7d"
 
 [sensors]
 condition = {condition}
 context = ["load"]
+units = {{ {units} }}
 
 [costs]
 service = 1000
 failure = 10000
+currency = "€"
 """
+_UNITS = {
+    "vibration": "mm/s",
+    "temperature": "°C",
+    "pressure": "bar",
+    "current": "A",
+    "load": "share of rated",
+}
 _DAY, _HOUR, _MINUTE = (np.timedelta64(1, unit) for unit in ("D", "h", "m"))
 # Optimising less halves the time to compile, and the simulation runs no slower.
 _QUICK_TO_COMPILE = {"xla_backend_optimization_level": 1}
@@ -192,7 +202,8 @@ def simulate(
 
 
 def _settings(plant: physics.Plant) -> str:
-    return _SETTINGS.format(condition=json.dumps(plant.condition)) + "".join(
+    units = ", ".join(f'{name} = "{_UNITS[name]}"' for name in (*plant.condition, "load"))
+    return _SETTINGS.format(condition=json.dumps(plant.condition), units=units) + "".join(
         f"\n[components.{_toml_key(part.name)}]\n"
         f"service = {part.service_cost}\nfailure = {part.failure_cost}\n"
         for part in plant.components
