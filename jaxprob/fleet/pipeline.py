@@ -6,10 +6,10 @@ from jaxprob._progress import progress
 from jaxprob.fleet.data import FleetData
 from jaxprob.fleet.evaluation import checks
 from jaxprob.fleet.evaluation.backtesting import Backtest, backtest
-from jaxprob.fleet.features import build_timeline
+from jaxprob.fleet.features import Timeline, build_timeline
 from jaxprob.fleet.features.masking import describe_masking
 from jaxprob.fleet.following import follow
-from jaxprob.fleet.model import UntrustedFitError, study
+from jaxprob.fleet.model import FleetModel, UntrustedFitError, study
 from jaxprob.fleet.planning import Planner
 from jaxprob.fleet.recent import watch_recent
 from jaxprob.fleet.review import Review
@@ -35,7 +35,8 @@ def run(data: FleetData, *, seed: int = 0) -> Review:
     stages = iter(progress(range(4), "Fitting and checking"))
     next(stages)
     fitted = study(data, now, seed)
-    planner = Planner(model := fitted.model, data)
+    model = fitted.model
+    model.require_usable(config)
     next(stages)
     replayed, replays = _held_out(data, now, seed), checks.replay(fitted, config)
     next(stages)
@@ -52,11 +53,21 @@ def run(data: FleetData, *, seed: int = 0) -> Review:
     )
     next(stages)
     # The fit may have moved failures that were entered late. The plan reads the log as it is.
-    timeline = build_timeline(data, now, planner.layout) if model.corrections else fitted.timeline
+    review = review_now(model, data, now, None if model.corrections else fitted.timeline)
+    next(stages, None)
+    return replace(review, checks=found, backtest=replayed, replays=replays)
+
+
+def review_now(
+    model: FleetModel, data: FleetData, now: float, timeline: Timeline | None = None
+) -> Review:
+    """Follow the fleet up to `now`, and plan. The review has no checks."""
+    planner = Planner(model, data)
+    timeline = timeline or build_timeline(data, now, planner.layout)
     moment, recent = watch_recent(planner, follow(model, data, timeline), timeline.ends)
     masking = describe_masking(data, model.monitor.tracker, timeline)
-    next(stages, None)
-    return Review(data, model, planner.plan(moment), recent, found, replayed, replays, masking)
+    plan = planner.plan(moment)
+    return Review(data, model, plan, recent, (), masking=masking)
 
 
 def _held_out(data: FleetData, now: float, seed: int) -> Backtest | None:

@@ -18,7 +18,7 @@ from jaxprob.fleet.features.summaries import cells_of
 from jaxprob.fleet.following import Snapshot, read_inputs
 from jaxprob.fleet.planning import Planner
 from jaxprob.fleet.policy.assessment import risk_of
-from jaxprob.fleet.risk.model import at_lead
+from jaxprob.fleet.risk.inputs import BAND_ENDS
 
 _PERIODS_SHOWN = 270
 _PERIODS_BETWEEN_RISKS = 7
@@ -106,8 +106,10 @@ def _wear(moment: Snapshot) -> Trace:
 def _risk(planner: Planner, moment: Snapshot) -> Trace:
     model, now = planner.model, moment.now
     inputs = read_inputs(model, planner.register, moment.memory.fleet, now)
-    curve = model.risk.forecast(inputs, moment.memory.level.mean, model.repair).curve
-    risk = risk_of(at_lead(curve.sum(1), planner.in_horizons(planner.data.config.horizon)))
+    hazard = model.risk.within_horizon(inputs._replace(wear=inputs.wear[..., BAND_ENDS])).sum(1)
+    # A whole survival curve is slow to find. Scaling is exact unless the horizon has been changed.
+    horizons = planner.in_horizons(planner.data.config.horizon)
+    risk = risk_of(hazard * horizons * moment.memory.level.mean)
     shown = np.where(now.present & ~now.down, risk, np.nan).astype(np.float32)
     return Trace(np.array([moment.as_of]), shown[None])
 

@@ -34,6 +34,7 @@ class Review:
     backtest: Backtest | None = None
     replays: Replays | None = None
     masking: Sequence[str] = ()
+    prospects: None = None
 
     @property
     def troubles(self) -> list[str]:

@@ -1,62 +1,86 @@
 """The page that a maintenance planner works from."""
 
-from functools import partial
+import re
 
 import polars as pl
 
-from jaxprob import calibration
 from jaxprob.fleet import Review
-from jaxprob.fleet.evaluation.scoring import RISK_BINS
-from jaxprob.plots import fleet as plots
-from jaxprob.plots.calibration import reliability_diagram
-from jaxprob.report.page import picture, render
+from jaxprob.report import fleet_assets, fleet_charts
+from jaxprob.report.fleet_traces import traces
+from jaxprob.report.fleet_words import Words, trust
+from jaxprob.report.page import as_json, bundle, render, script_hash
 
-_MOST_HISTORIES, _MOST_WATCHED, _MOST_OTHERS, _MOST_ALERTS = 24, 8, 500, 30
+# The tables that are written as HTML stop here. The table of all assets has the rest.
+_MOST_ROWS = 500
+# Listed assets get a chart on the first page, up to the most. Worn ones make up the fewest.
+_FEWEST_HISTORIES, _MOST_HISTORIES = 4, 12
+# The readings get what the other data leave of this many bytes, and never less than the least.
+_ROOM_FOR_DATA, _LEAST_FOR_TRACES = 12_000_000, 4_000_000
+_SCRIPTS = ("format", "charts", "traces", "table", "asset", "main")
 
 
 def fleet_page(review: Review) -> str:
-    """One self-contained HTML page: the list, each listed asset's history, then the evidence."""
-    plan, config, backtest = review.plan, review.data.config, review.backtest
-    listed, waiting = plan.filter(pl.col("action") != "wait"), plan.filter(action="wait")
-    concern = pl.col("health").is_in(["worn", "failing"]) | (pl.col("expected_saving") > 0)
-    watched = waiting.filter(concern, down=False).head(_MOST_WATCHED)
-    alerted = plan.drop_nulls("alert").sort("p_fail", descending=True)
-    charted = listed.head(_MOST_HISTORIES if review.model.monitor.modes else 0)
-    pictures = {"cost": picture(partial(plots.cost_curve, review))}
-    if review.replays is not None:
-        for name, plot in (("counts", plots.failure_counts), ("gaps", plots.failure_gaps)):
-            pictures[name] = picture(partial(plot, review, review.replays))
-    if backtest and backtest.outcomes.height:
-        p_fail, failed, weight = backtest.outcomes["p_fail", "failed", "weight"]
-        curve = calibration.reliability_curve(p_fail, failed, bins=RISK_BINS, weights=weight)
-        pictures["reliability"] = picture(partial(reliability_diagram, curve, log=True), (5.2, 4.4))
+    """One HTML page that works offline: the list, every asset's own view, and the evidence.
+
+    Args:
+        review: From `fleet.run` or `fleet.update`.
+
+    Returns:
+        The page's text. Write it as UTF-8.
+    """
+    config, backtest, prospects = review.data.config, review.backtest, review.prospects
+    words, assets = Words(config), fleet_assets.table(review)
+    working = assets.filter(~pl.col("down"))
+    listed = working.filter(pl.col("action") != "wait")
+    worn = working.filter(pl.col("health").is_in(["worn", "failing"]), action="wait")
+    histories = min(max(listed.height, _FEWEST_HISTORIES), _MOST_HISTORIES)
+    charts = fleet_charts.charts(review, words)
+    data = as_json(
+        {
+            "words": words.for_scripts(),
+            **fleet_assets.for_scripts(review, assets),
+            "charts": charts,
+        }
+    )
+    room = max(_ROOM_FOR_DATA - len(data), _LEAST_FOR_TRACES)
+    script = bundle("uplot/uPlot.iife.min.js", *(f"fleet/{name}.js" for name in _SCRIPTS))
     return render(
         "fleet.html",
-        as_of=config.clock.say(review.recent.ends[-1]),
-        horizon=config.clock.say_length(config.horizon),
-        unit="days" if config.calendar else "time units",
         config=config,
-        plan=plan,
-        services=listed.filter(action="service"),
-        listed=listed.head(_MOST_OTHERS).to_dicts(),
-        unlisted=max(listed.height - _MOST_OTHERS, 0),
-        watched=watched.to_dicts(),
-        down=plan.filter("down")["asset"].to_list(),
-        others=waiting.head(_MOST_OTHERS).to_dicts(),
-        waiting=waiting.height,
-        histories=[
-            (row, picture(partial(plots.history, review, row["asset"]), (5.2, 2.6)))
-            for row in charted.iter_rows(named=True)
-        ],
-        pictures=pictures,
-        scores=backtest.scores.to_dicts() if backtest else [],
-        held_out_from=backtest
-        and config.clock.say(config.clock.read(backtest.forecasts["as_of"][0])),
-        checks=review.checks,
+        words=words,
+        as_of=config.clock.say(review.recent.ends[-1]),
         troubles=review.troubles,
-        alerted=alerted.head(_MOST_ALERTS).to_dicts(),
-        alerts=alerted.height,
+        trust=trust(review, words),
+        assets=assets,
+        services=listed.filter(action="service"),
+        listed=listed,
+        worn=worn,
+        down=assets.filter("down"),
+        alerted=assets.drop_nulls("alert").sort("p_fail", descending=True),
+        histories=pl.concat([listed, worn]).head(histories).to_dicts(),
+        most_rows=_MOST_ROWS,
+        expected_failures=working["p_fail"].sum(),
+        shows_wear=bool(review.model.monitor.modes),
+        recalibrated=review.model.repair is not None,
+        prospects=prospects,
+        spares=_spares(prospects.planned) if prospects else [],
+        charts=charts,
+        scores=backtest.scores.to_dicts() if backtest else [],
         verdict=backtest.verdict if backtest else "",
-        repaired=review.model.repair is not None,
+        held_out_from=backtest and words.time(config.clock.read(backtest.forecasts["as_of"][0])),
+        checks=review.checks,
         notes=[*review.data.notes, *review.masking],
+        data=data,
+        traces=as_json(traces(review, assets, room)),
+        style=bundle("uplot/uPlot.min.css", "fleet/style.css"),
+        licence=bundle("uplot/LICENSE"),
+        script=script,
+        script_hash=script_hash(script),
     )
+
+
+def _spares(totals: pl.DataFrame) -> list[str]:
+    """The components for which an outlook counts spares."""
+    return [
+        found[1] for name in totals.columns if (found := re.fullmatch("spares_(.*)_mean", name))
+    ]

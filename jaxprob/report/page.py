@@ -1,14 +1,16 @@
 """The one builder of self-contained HTML pages. Users' text is always escaped."""
 
 import base64
+import hashlib
 import io
 from collections.abc import Callable
 from functools import cache
+from importlib.resources import files
 from typing import Any
 
 import jinja2
-import matplotlib as mpl
-from matplotlib.figure import Figure
+from jinja2.utils import htmlsafe_json_dumps
+from markupsafe import Markup
 
 
 def render(template: str, **context: Any) -> str:
@@ -18,12 +20,31 @@ def render(template: str, **context: Any) -> str:
 
 def picture(draw: Callable[..., object], size: tuple[float, float] = (5.2, 3.4)) -> str:
     """Call `draw(ax=...)` on a figure of `size` inches, and return a data address for `<img>`."""
+    import matplotlib as mpl  # It is slow to load, and some pages draw in the browser.
+    from matplotlib.figure import Figure
+
     image = io.BytesIO()
     with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "jaxprob", "font.size": 9}):
         figure = Figure(figsize=size, layout="constrained")
         draw(ax=figure.subplots())
         figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+def bundle(*names: str) -> Markup:
+    """Our own scripts or styles from `templates/`, joined, to stand inside the page."""
+    folder = files("jaxprob.report") / "templates"
+    return Markup("\n".join((folder / name).read_text("utf-8") for name in names))
+
+
+def as_json(value: object) -> Markup:
+    """Data for a `<script type="application/json">`, which no text inside it can close."""
+    return htmlsafe_json_dumps(value, separators=(",", ":"), allow_nan=False)
+
+
+def script_hash(script: str) -> str:
+    """The name by which a content security policy allows this script, and no other."""
+    return "sha256-" + base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
 
 
 def percent(share: float) -> str:

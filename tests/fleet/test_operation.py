@@ -81,14 +81,12 @@ def assert_as_batch(review, folder):
     assert_frame_equal(review.plan.select(batch.columns), batch)
 
 
-def test_a_year_of_weekly_runs(history, command, tmp_path, monkeypatch):
+def test_a_year_of_weekly_runs(history, command, tmp_path):
     settings = "refit_every = '13w'\n[crew]\nexplore = 0.5\n"
     folder, out = begin(history, tmp_path / "fleet", settings), tmp_path / "out"
-    with monkeypatch.context() as patch:
-        patch.setattr("jaxprob.report.fleet.picture", lambda *_: "")
-        for week in range(FIRST_WEEK, FIRST_WEEK + 51):
-            assert command("fleet", "update", folder, "--out", out)[0] == 0
-            deliver(history, folder, week, week + 1)
+    for week in range(FIRST_WEEK, FIRST_WEEK + 51):
+        assert command("fleet", "update", folder, "--out", out)[0] == 0
+        deliver(history, folder, week, week + 1)
     status, said = command("fleet", "update", folder, "--out", out)
     log, page = out / "log.sqlite", (out / "report.html").read_text()
     assert (status, "Look into this" in said) == (0, False)
