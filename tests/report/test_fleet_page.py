@@ -125,7 +125,7 @@ def test_search_filter_and_sort(show, review):
     assert linked(page, "#all") == plan["asset"].head(15).to_list()
     page.click("#more")
     assert linked(page, "#all") == plan["asset"].to_list()
-    page.fill("#search", " p37")
+    page.locator("#search").press_sequentially(" p37")
     assert linked(page, "#all") == ["P37"]
     page.fill("#search", "no such pump")
     assert page.inner_text("#found").startswith("0 of 60 assets")
@@ -309,7 +309,7 @@ def test_the_page_and_its_scripts_say_numbers_alike(show, review, currency, said
 
 def test_twenty_thousand_assets_fit_in_15_mb_and_each_has_its_readings(show, review, tmp_path):
     large = tiled(review, 334)
-    page, name = show(large), large.plan.filter(down=False, alert=None)["asset"][-1]
+    page, name = show(large), large.plan.filter(pl.col("alert").is_null(), down=False)["asset"][-1]
     assert (tmp_path / "report.html").stat().st_size < 15e6
     open_asset(page, name)
     assert "each point is a mean over" in page.inner_text("#asset")

@@ -6,7 +6,7 @@ function factsOf(asset) {
     [`Risk in ${words.horizon}`, percent(asset.p_fail)],
     ...data.parts.map(([part, risks]) => [`Risk, ${part}`, percent(risks[asset.place])]),
     [`Saving from ${words.work} now`, money(asset.expected_saving)],
-    [`Life left, ${words.unit} (90% range)`, `${whole(asset.life_mean)} (${whole(asset.life_low)} to ${whole(asset.life_high)})`],
+    [`Life left, ${words.unit} (90% range)`, `${life(asset.life_mean)} (${life(asset.life_low)} to ${life(asset.life_high)})`],
     ["Probably due by", dated(asset.due, "not in sight")],
   ];
   const facts = [
@@ -48,7 +48,7 @@ function showAsset(view, asset, goBack) {
     note(
       `The gauges as they read: the median of each ${traces.period} while the asset ran.`,
       averagedOver && `To keep this page small, each point is a mean over ${averagedOver}.`,
-      "The model allows for the season and the conditions, so it can call a reading high while the gauge falls.",
+      "The model allows for any season and conditions, so it can call a reading high while the gauge falls.",
       silent.length && `No readings in this time: ${silent.join(", ")}.`,
     ),
     grid(...drawn),

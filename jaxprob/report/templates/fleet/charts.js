@@ -68,11 +68,19 @@ function seriesOptions({ colour, style, y }) {
 
 function drawEvents(plot, events) {
   const { ctx, bbox } = plot;
+  const pixel = uPlot.pxRatio;
   ctx.save();
-  for (const { time, event } of events) {
+  ctx.font = FONT.replace(/\d+/, (size) => size * pixel);
+  ctx.textBaseline = "top";
+  events.forEach(({ time, event, detail }, index) => {
+    const x = plot.valToPos(time, "x", true);
     ctx.fillStyle = COLOURS[EVENT_COLOURS[event]];
-    ctx.fillRect(plot.valToPos(time, "x", true) - uPlot.pxRatio, bbox.top, 2 * uPlot.pxRatio, bbox.height);
-  }
+    ctx.fillRect(x - pixel, bbox.top, 2 * pixel, bbox.height);
+    // The part's name goes on the side with more room, and neighbours take turns at three heights.
+    const side = x < bbox.left + bbox.width / 2 ? 1 : -1;
+    ctx.textAlign = side > 0 ? "left" : "right";
+    ctx.fillText(detail ?? "", x + 4 * side * pixel, bbox.top + 13 * (index % 3) * pixel);
+  });
   ctx.restore();
 }
 
@@ -120,7 +128,7 @@ function drawChart(holder, chart) {
   }
   const reading = element("div", { className: "reading" });
   const showReading = ({ cursor }) => (reading.textContent = cursor.idx == null ? "" : readingAt(chart, cursor.idx));
-  const widest = (_, labels) => 14 + 7 * Math.max(4, ...(labels ?? []).map((label) => label.length));
+  const widest = (_, labels) => 16 + 7.5 * Math.max(4, ...(labels ?? []).map((label) => label.length));
   const reaching = (_, low, high) => uPlot.rangeNum(low, Math.max(high, chart.yMax ?? high), 0.1, true);
   const frame = element("div", { role: "img", ariaLabel: chart.title });
   holder.append(element("p", { className: "chart-title" }, chart.title), keyOf(chart, events), frame);

@@ -26,7 +26,8 @@ const significant = numberFormat({ maximumSignificantDigits: 4, maximumFractionD
 const compact = numberFormat({ notation: "compact", maximumSignificantDigits: 4 });
 
 const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
-const amount = (value) => (Math.abs(value) >= 20 ? whole(value) : tenths(value));
+const amount = (value) => (Math.abs(value) >= 20 ? whole : Math.abs(value) >= 1 ? tenths : hundredths)(value);
+const life = words.wholeLives ? whole : amount;
 
 function money(value, say = amount) {
   const digits = say(Math.abs(value));

@@ -27,9 +27,9 @@ const COLUMNS = [
     cell: (_, asset) => element("span", {}, healthTag(asset), asset.alert && " ", asset.alert && element("span", { className: "tag bad" }, "alert")),
   },
   { label: "Plan", className: "wide", value: (asset) => ACTION_ORDER.indexOf(asset.action), cell: (_, asset) => actionOf(asset) },
-  { label: `Risk in ${words.horizon}`, className: "number", value: forecast("p_fail"), cell: percent, falling: true },
+  { label: `Risk in ${words.horizon}`, className: "number risk", value: forecast("p_fail"), cell: percent, falling: true },
   { label: "Saving now", className: "number wide", value: forecast("expected_saving"), cell: (saving) => money(saving), falling: true },
-  { label: `Life left, ${words.unit}`, className: "number wide", value: forecast("life_mean"), cell: (life) => whole(life) },
+  { label: `Life left, ${words.unit}`, className: "number wide", value: forecast("life_mean"), cell: (length) => life(length) },
   { label: "Due by", className: "number wide", value: forecast("due"), cell: when },
   { label: `Last ${words.work}`, className: "number wide", value: (asset) => asset.last_service, cell: when, falling: true },
   { label: "Last failure", className: "number wide", value: (asset) => asset.last_failure, cell: when, falling: true },
@@ -69,9 +69,9 @@ function matching(rows, query) {
   return ranks.flat();
 }
 
-function tableRow(asset) {
-  const cells = COLUMNS.map(({ value, cell = String, className = "" }) =>
-    element("td", { className }, value(asset) !== null && cell(value(asset), asset)),
+function tableRow(asset, headings) {
+  const cells = COLUMNS.map(({ value, cell = String }, index) =>
+    element("td", { className: headings[index].className }, value(asset) !== null && cell(value(asset), asset)),
   );
   return element("tr", { onclick: () => (location.hash = addressOf(asset)) }, ...cells);
 }
@@ -91,7 +91,7 @@ function startTable() {
     const chosen = stations[station.selectedIndex - 1];
     const rows = matching(sorted.filter((asset) => inGroup(asset) && (!chosen || asset.station === chosen)), search.value);
     const shown = rows.slice(0, printing ? MOST_ROWS_PRINTED : limit);
-    table.tBodies[0].replaceChildren(...shown.map(tableRow));
+    table.tBodies[0].replaceChildren(...shown.map((asset) => tableRow(asset, headings)));
     more.hidden = shown.length === rows.length;
 
     const filters = [chosen && `station ${chosen}`, show.selectedIndex && group.toLowerCase(), search.value.trim() && `“${search.value.trim()}”`].filter(Boolean);
@@ -111,7 +111,10 @@ function startTable() {
   function sortBy(index, falling = COLUMNS[index]?.falling) {
     sorted = index < 0 ? assets : sortedBy(COLUMNS[index], falling);
     sort.selectedIndex = index + 1;
-    headings.forEach((heading, i) => (heading.ariaSort = i !== index ? null : falling ? "descending" : "ascending"));
+    headings.forEach((heading, i) => {
+      heading.classList.toggle("sorted", i === index);
+      heading.ariaSort = i !== index ? null : falling ? "descending" : "ascending";
+    });
     refill();
   }
 
@@ -126,7 +129,9 @@ function startTable() {
   station.parentElement.hidden = stations.length < 2;
 
   search.oninput = station.onchange = show.onchange = refill;
-  search.onkeydown = ({ key }) => key === "Enter" && table.tBodies[0].rows[0]?.click();
+  search.onkeydown = ({ key }) => {
+    if (key === "Enter") table.tBodies[0].rows[0]?.click();
+  };
   sort.onchange = () => sortBy(sort.selectedIndex - 1);
   more.onclick = () => {
     limit += MORE_ROWS;

@@ -65,6 +65,7 @@ function chartsOf(asset) {
       ...shared,
       title: part ? `Damage index of the ${part}` : "Damage index",
       x: wear.times,
+      events: shared.events.filter(({ detail }) => !part || !detail || detail === part),
       yMax: LEAST_TOP_OF_WEAR,
       lines: [
         { label: "readings", y: unpack(wear, slot, 0), colour: "grey", style: "dots" },
