@@ -13,7 +13,7 @@ from jaxprob.report.page import as_json, bundle, render, script_hash
 # The tables that are written as HTML stop here. The table of all assets has the rest.
 _MOST_ROWS = 500
 # Listed assets get a chart on the first page, up to the most. Worn ones make up the fewest.
-_FEWEST_HISTORIES, _MOST_HISTORIES = 4, 12
+_FEWEST_HISTORIES, _MOST_HISTORIES = 4, 8
 # The readings get what the other data leave of this many bytes, and never less than the least.
 _ROOM_FOR_DATA, _LEAST_FOR_TRACES = 12_000_000, 4_000_000
 _SCRIPTS = ("format", "charts", "traces", "table", "asset", "main")
@@ -48,7 +48,7 @@ def fleet_page(review: Review) -> str:
         "fleet.html",
         config=config,
         words=words,
-        as_of=config.clock.say(review.recent.ends[-1]),
+        as_of=("" if config.calendar else "time ") + words.time(review.recent.ends[-1]),
         troubles=review.troubles,
         trust=trust(review, words),
         assets=assets,

@@ -6,8 +6,8 @@ import polars as pl
 
 from jaxprob.fleet import Review, curves
 
-# The page holds about this many events, shared equally, but within these limits for each asset.
-_EVENTS, _FEWEST_EACH, _MOST_EACH = 120_000, 4, 200
+# Past these, the longest logs are cut.
+_MOST_EVENTS, _MOST_EVENTS_EACH = 120_000, 200
 _DIGITS = 6
 _SHOWN = (
     *("asset", "station", "model", "action", "component", "health", "down", "p_fail"),
@@ -47,10 +47,10 @@ def for_scripts(review: Review, assets: pl.DataFrame) -> dict[str, Any]:
     """`assets` by columns, with the risks of their parts, their attributes and their events."""
     rounded = assets.with_columns(
         pl.col("^p_fail.*$", "expected_saving").round_sig_figs(_DIGITS),
-        pl.col("^life_.*$").round(1),
+        pl.col("^life_.*$").round(2),
     )
     parts = [name for name in assets.columns if name.startswith("p_fail_")]
-    attributes = review.data.attributes
+    attributes = review.data.attributes.with_columns(pl.col(pl.Float64).round_sig_figs(_DIGITS))
     return {
         "assets": _columns(rounded.select(_SHOWN)),
         "parts": [[name.removeprefix("p_fail_"), rounded[name].to_list()] for name in parts],
@@ -85,13 +85,15 @@ def _latest_events(review: Review, assets: pl.DataFrame) -> dict[str, Any]:
 
     Where there are too many, failures and services are kept before the rest.
     """
-    most = min(max(_EVENTS // max(assets.height, 1), _FEWEST_EACH), _MOST_EACH)
     major = pl.col("event").is_in(["failure", "service"])
     kept = (
         _events(review)
         .join(assets.select("row", "place"), "row")
         .sort(major, "time", descending=True)
-        .filter(pl.int_range(pl.len()).over("place") < most)
+        .with_columns(rank=pl.int_range(pl.len()).over("place"))
+        .filter(pl.col("rank") < _MOST_EVENTS_EACH)
+        .sort("rank", "place")
+        .head(_MOST_EVENTS)
         .select("place", "time", "event", detail=pl.coalesce("code", "component"))
         .sort("time", "event", "detail", descending=True)
     )

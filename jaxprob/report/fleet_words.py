@@ -52,7 +52,13 @@ class Words:
 
     def amount(self, value: float) -> str:
         """A mean count, or money without its currency."""
-        return f"{value:,.0f}" if abs(value) >= _WHOLE_FROM else f"{value:.1f}".removesuffix(".0")
+        if abs(value) >= _WHOLE_FROM:
+            return f"{value:,.0f}"
+        return f"{round(value, 1 if abs(value) >= 1 else 2):g}"
+
+    def life(self, length: float) -> str:
+        """In whole units, unless the horizon is shorter than one."""
+        return f"{length:,.0f}" if self._whole_lives else self.amount(length)
 
     def money(self, value: float) -> str:
         """A symbol goes before the amount, and a name or a code after it."""
@@ -82,7 +88,12 @@ class Words:
             "currency": config.costs.currency,
             "calendar": config.calendar,
             "hourly": self._hourly,
+            "wholeLives": self._whole_lives,
         }
+
+    @property
+    def _whole_lives(self) -> bool:
+        return self.config.horizon >= self.config.clock.unit
 
     @property
     def _hourly(self) -> bool:

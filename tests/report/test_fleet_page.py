@@ -193,6 +193,9 @@ def test_a_phone_reaches_any_asset_without_scrolling(show, review):
     page.click("#find")
     page.wait_for_selector("#search:focus")
     assert 0 < page.locator("#search").bounding_box()["y"] < 300
+    page.select_option("#sort", "Last service")
+    assert page.is_visible("#all th >> text=Last service")
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE
     open_asset(page, review.plan["asset"][-1])
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE
     assert page.locator("#asset canvas").first.bounding_box()["width"] > 0.8 * PHONE
@@ -258,7 +261,7 @@ def test_an_empty_list_and_an_empty_fleet(show, review):
 
 def test_pipes_are_replaced_by_part_in_plain_numbers_of_years(show, pipes):
     page = show(pipes, PHONE)
-    assert page.inner_text("h1") == "Replacement plan for 2020"
+    assert page.inner_text("h1") == "Replacement plan for time 2020"
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE
     assert column(page, "#spares") == ["barrel", "joint"]
     assert linked(page, "#replacements") == pipes.prospects.replacements["asset"].to_list()
@@ -301,7 +304,10 @@ def test_the_page_and_its_scripts_say_numbers_alike(show, review, currency, said
     costs = config.costs.model_copy(update={"currency": currency})
     words = Words(config := config.model_copy(update={"costs": costs}))
     page = show(replace(review, data=replace(review.data, config=config)))
-    amounts, shares = [-1234.6, -0.01, 0, 3, 19.26, 2e6], [1e-5, 0.0042, 0.0999, 0.54, 0.999]
+    amounts, shares = (
+        [-1234.6, -0.001, 0, 0.046, 3, 19.26, 2e6],
+        [1e-5, 0.0042, 0.0999, 0.54, 0.999],
+    )
     assert words.money(amounts[0]) == said
     assert page.evaluate("all => all.map(x => money(x))", amounts) == [*map(words.money, amounts)]
     assert page.evaluate("all => all.map(percent)", shares) == [*map(percent, shares)]

@@ -49,7 +49,7 @@ function chartsOf(asset) {
       x: sensors.times,
       lines: [
         { label: "fleet median", y: atSameTimes, colour: "grey", style: "faint" },
-        { label: asset.asset, y: unpack(sensors, slot, line), colour: "blue" },
+        { label: "this asset", y: unpack(sensors, slot, line), colour: "blue" },
       ],
     };
   };
