@@ -56,7 +56,8 @@ def failure_gaps(replays: Replays, config: Config) -> Replayed:
 
     def longer(counts: Floats) -> Floats:
         between = np.sort(gaps(counts))
-        return (len(between) - np.searchsorted(between, lengths, "right")) / max(len(between), 1)
+        no_longer = np.searchsorted(between, lengths, "right")
+        return np.array((len(between) - no_longer) / max(len(between), 1))
 
     low, high = np.quantile([*map(longer, replays.simulated)], _RANGE, axis=0)
     x = lengths * config.horizon / config.clock.unit

@@ -6,7 +6,10 @@ function factsOf(asset) {
     [`Risk in ${words.horizon}`, percent(asset.p_fail)],
     ...data.parts.map(([part, risks]) => [`Risk, ${part}`, percent(risks[asset.place])]),
     [`Saving from ${words.work} now`, money(asset.expected_saving)],
-    [`Life left, ${words.unit} (90% range)`, `${life(asset.life_mean)} (${life(asset.life_low)} to ${life(asset.life_high)})`],
+    [
+      `Life left, ${words.unit} (90% range)`,
+      `${life(asset.life_mean)} (${life(asset.life_low)} to ${life(asset.life_high)})`,
+    ],
     ["Probably due by", dated(asset.due, "not in sight")],
   ];
   const facts = [
@@ -17,7 +20,13 @@ function factsOf(asset) {
     ["Installed", dated(asset.installed, "not known")],
     ...data.attributes.map(([name, values]) => [name, String(values[asset.place] ?? "not known")]),
   ];
-  return element("dl", {}, ...facts.map(([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value))));
+  return element(
+    "dl",
+    {},
+    ...facts.map(([name, value]) =>
+      element("div", {}, element("dt", {}, name), element("dd", {}, value)),
+    ),
+  );
 }
 
 function logOf(asset) {
@@ -25,11 +34,20 @@ function logOf(asset) {
   if (!events.length) return [element("p", {}, "None on record.")];
   const row = (tag, ...texts) => element("tr", {}, ...texts.map((text) => element(tag, {}, text)));
   const rows = events.map(({ time, event, detail }) =>
-    row("td", when(time), [event === "service" ? words.work : event, detail].filter(Boolean).join(": ")),
+    row(
+      "td",
+      when(time),
+      [event === "service" ? words.work : event, detail].filter(Boolean).join(": "),
+    ),
   );
   const cut = `These are ${whole(events.length)} of ${count(asset.events, "event")}. The latest failures and ${words.work}s are kept first.`;
   return [
-    element("table", { id: "events" }, element("thead", {}, row("th", "When", "Event")), element("tbody", {}, ...rows)),
+    element(
+      "table",
+      { id: "events" },
+      element("thead", {}, row("th", "When", "Event")),
+      element("tbody", {}, ...rows),
+    ),
     events.length < asset.events && element("p", { className: "note" }, cut),
   ];
 }
@@ -39,9 +57,13 @@ function showAsset(view, asset, goBack) {
   const { risk, wear, sensors, averagedOver } = chartsOf(asset);
   const drawn = sensors.filter(({ lines }) => lines.at(-1).y.some((value) => value !== null));
   const silent = sensors.filter((chart) => !drawn.includes(chart)).map(({ title }) => title);
-  const figures = new Map([risk, wear, ...drawn].filter(Boolean).map((chart) => [chart, element("figure")]));
-  const grid = (...charts) => element("div", { className: "figures" }, ...charts.map((chart) => figures.get(chart)));
-  const note = (...sentences) => element("p", { className: "note" }, sentences.filter(Boolean).join(" "));
+  const figures = new Map(
+    [risk, wear, ...drawn].filter(Boolean).map((chart) => [chart, element("figure")]),
+  );
+  const grid = (...charts) =>
+    element("div", { className: "figures" }, ...charts.map((chart) => figures.get(chart)));
+  const note = (...sentences) =>
+    element("p", { className: "note" }, sentences.filter(Boolean).join(" "));
 
   const readings = [
     element("h3", {}, "Readings"),
@@ -59,12 +81,17 @@ function showAsset(view, asset, goBack) {
     heading,
     element("div", { className: "note" }, placeOf(asset)),
     asset.alert && element("p", { className: "alert" }, asset.alert),
-    element("p", { className: "lead" }, asset.down ? "It has failed, and has sent no reading since." : asset.reason),
+    element(
+      "p",
+      { className: "lead" },
+      asset.down ? "It has failed, and has sent no reading since." : asset.reason,
+    ),
     factsOf(asset),
     element("h3", {}, "Risk over time"),
     note(
       "Today's model, given the readings and events up to each time.",
-      wear && "The damage index joins the sensors, less the season, the conditions and the asset's usual level.",
+      wear &&
+        "The damage index joins the sensors, less the season, the conditions and the asset's usual level.",
     ),
     grid(risk, wear),
     ...(sensors.length ? readings : []),

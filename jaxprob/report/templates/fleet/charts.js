@@ -1,13 +1,21 @@
 // Draws a chart with uPlot, from a description like those of fleet_charts.py.
 
-const COLOURS = { blue: "#0072b2", red: "#d55e00", green: "#009e73", grey: "#8b929e", black: "#1f2937" };
+const COLOURS = {
+  blue: "#0072b2",
+  red: "#d55e00",
+  green: "#009e73",
+  grey: "#8b929e",
+  black: "#1f2937",
+};
 const EVENT_COLOURS = { failure: "red", service: "green" };
 const CHART_HEIGHT = 190;
 const FONT = "12px system-ui, sans-serif";
 const LOGARITHMIC = 3;
 
 const shareTick = (share) => `${significant(100 * share)}%`;
-const WHOLE_STEPS = [0, 1, 2, 3, 4, 5].flatMap((power) => [1, 2, 5].map((step) => step * 10 ** power));
+const WHOLE_STEPS = [0, 1, 2, 3, 4, 5].flatMap((power) =>
+  [1, 2, 5].map((step) => step * 10 ** power),
+);
 
 /** For each kind of scale: how to say a value and a tick, and uPlot's options. */
 const SCALES = {
@@ -40,17 +48,25 @@ function powersOfTen(low, high) {
 function dateTicks(_, ticks, __, ___, step) {
   const days = step / 86400;
   const parts =
-    days >= 365 ? { year: "numeric" }
-    : days >= 28 ? { month: "short", year: "numeric" }
-    : days >= 1 ? { day: "numeric", month: "short" }
-    : { weekday: "short", hour: "2-digit", minute: "2-digit" };
+    days >= 365
+      ? { year: "numeric" }
+      : days >= 28
+        ? { month: "short", year: "numeric" }
+        : days >= 1
+          ? { day: "numeric", month: "short" }
+          : { weekday: "short", hour: "2-digit", minute: "2-digit" };
   const format = new Intl.DateTimeFormat("en-GB", { ...parts, timeZone: "UTC" });
   return ticks.map((time) => format.format(1000 * time));
 }
 
 function axisOptions(scale, options) {
   const values = (_, ticks) => ticks.map(scale.tick);
-  const look = { font: FONT, stroke: "#4b5563", grid: { stroke: "#eef0f3", width: 1 }, ticks: { show: false } };
+  const look = {
+    font: FONT,
+    stroke: "#4b5563",
+    grid: { stroke: "#eef0f3", width: 1 },
+    ticks: { show: false },
+  };
   return { ...look, values, ...scale.axis, ...options };
 }
 
@@ -61,9 +77,22 @@ function seriesOptions({ colour, style, y }) {
     return { stroke, paths: () => null, points };
   }
   // A line cannot show a value that has a gap on each side.
-  const alone = y.flatMap((value, i) => (value !== null && y[i - 1] == null && y[i + 1] == null ? [i] : []));
-  const points = { show: false, filter: () => (alone.length ? alone : null), size: 4, width: 0, fill: stroke };
-  return { stroke, width: style === "faint" ? 1 : 1.75, dash: style === "dashed" ? [5, 4] : [], points };
+  const alone = y.flatMap((value, i) =>
+    value !== null && y[i - 1] == null && y[i + 1] == null ? [i] : [],
+  );
+  const points = {
+    show: false,
+    filter: () => (alone.length ? alone : null),
+    size: 4,
+    width: 0,
+    fill: stroke,
+  };
+  return {
+    stroke,
+    width: style === "faint" ? 1 : 1.75,
+    dash: style === "dashed" ? [5, 4] : [],
+    points,
+  };
 }
 
 function drawEvents(plot, events) {
@@ -96,11 +125,15 @@ function readingAt(chart, index) {
 }
 
 function keyOf(chart, events) {
-  const entries = chart.lines.map((line) => [line.label, COLOURS[line.colour] + (line.y ? "" : "40")]);
+  const entries = chart.lines.map((line) => [
+    line.label,
+    COLOURS[line.colour] + (line.y ? "" : "40"),
+  ]);
   for (const event of new Set(events.map(({ event }) => event))) {
     entries.push([event === "service" ? words.work : event, COLOURS[EVENT_COLOURS[event]]]);
   }
-  const entry = ([label, colour]) => element("span", {}, element("i", { style: `background: ${colour}` }), label);
+  const entry = ([label, colour]) =>
+    element("span", {}, element("i", { style: `background: ${colour}` }), label);
   return element("div", { className: "key" }, ...entries.map(entry));
 }
 
@@ -111,13 +144,18 @@ function keyOf(chart, events) {
 function drawChart(holder, chart) {
   const [x, y] = [SCALES[chart.xScale], SCALES[chart.yScale]];
   const span = chart.span ?? [chart.x[0], chart.x.at(-1)];
-  const events = (chart.events ?? []).filter(({ time, event }) => event in EVENT_COLOURS && time >= span[0]);
+  const events = (chart.events ?? []).filter(
+    ({ time, event }) => event in EVENT_COLOURS && time >= span[0],
+  );
   const columns = [chart.x];
   const series = [{}];
   const bands = [];
   for (const line of chart.lines) {
     if (line.band) {
-      bands.push({ series: [columns.length + 1, columns.length], fill: `${COLOURS[line.colour]}26` });
+      bands.push({
+        series: [columns.length + 1, columns.length],
+        fill: `${COLOURS[line.colour]}26`,
+      });
       columns.push(...line.band);
       series.push(...line.band.map(() => ({ stroke: "transparent", points: { show: false } })));
     }
@@ -127,11 +165,18 @@ function drawChart(holder, chart) {
     }
   }
   const reading = element("div", { className: "reading" });
-  const showReading = ({ cursor }) => (reading.textContent = cursor.idx == null ? "" : readingAt(chart, cursor.idx));
-  const widest = (_, labels) => 16 + 7.5 * Math.max(4, ...(labels ?? []).map((label) => label.length));
-  const reaching = (_, low, high) => uPlot.rangeNum(low, Math.max(high, chart.yMax ?? high), 0.1, true);
+  const showReading = ({ cursor }) =>
+    (reading.textContent = cursor.idx == null ? "" : readingAt(chart, cursor.idx));
+  const widest = (_, labels) =>
+    16 + 7.5 * Math.max(4, ...(labels ?? []).map((label) => label.length));
+  const reaching = (_, low, high) =>
+    uPlot.rangeNum(low, Math.max(high, chart.yMax ?? high), 0.1, true);
   const frame = element("div", { role: "img", ariaLabel: chart.title });
-  holder.append(element("p", { className: "chart-title" }, chart.title), keyOf(chart, events), frame);
+  holder.append(
+    element("p", { className: "chart-title" }, chart.title),
+    keyOf(chart, events),
+    frame,
+  );
 
   const options = {
     width: frame.clientWidth,
@@ -143,7 +188,12 @@ function drawChart(holder, chart) {
       y: { range: reaching, ...y.scale },
     },
     axes: [
-      axisOptions(x, { size: 26, label: chart.xLabel || undefined, labelFont: FONT, labelSize: 18 }),
+      axisOptions(x, {
+        size: 26,
+        label: chart.xLabel || undefined,
+        labelFont: FONT,
+        labelSize: 18,
+      }),
       axisOptions(y, { size: widest }),
     ],
     series,

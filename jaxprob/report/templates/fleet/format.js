@@ -22,11 +22,16 @@ const numberFormat = (options) => new Intl.NumberFormat("en", options).format;
 const whole = numberFormat({ maximumFractionDigits: 0 });
 const tenths = numberFormat({ maximumFractionDigits: 1 });
 const hundredths = numberFormat({ maximumFractionDigits: 2, useGrouping: false });
-const significant = numberFormat({ maximumSignificantDigits: 4, maximumFractionDigits: 0, roundingPriority: "morePrecision" });
+const significant = numberFormat({
+  maximumSignificantDigits: 4,
+  maximumFractionDigits: 0,
+  roundingPriority: "morePrecision",
+});
 const compact = numberFormat({ notation: "compact", maximumSignificantDigits: 4 });
 
 const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
-const amount = (value) => (Math.abs(value) >= 20 ? whole : Math.abs(value) >= 1 ? tenths : hundredths)(value);
+const amount = (value) =>
+  (Math.abs(value) >= 20 ? whole : Math.abs(value) >= 1 ? tenths : hundredths)(value);
 const life = words.wholeLives ? whole : amount;
 
 function money(value, say = amount) {
@@ -45,13 +50,17 @@ function percent(share) {
 /** Times are seconds on the fleet's wall clock, so they are shown as UTC wherever the reader is. */
 function when(time) {
   if (!words.calendar) return hundredths(time);
-  return new Date(1000 * time).toISOString().slice(0, words.hourly ? 16 : 10).replace("T", " ");
+  return new Date(1000 * time)
+    .toISOString()
+    .slice(0, words.hourly ? 16 : 10)
+    .replace("T", " ");
 }
 
 const addressOf = (asset) => `#asset=${encodeURIComponent(asset.asset)}`;
 const placeOf = (asset) => [asset.station, asset.model].filter(Boolean).join(", ");
 const healthOf = (asset) => (asset.down ? "down" : asset.health);
-const healthTag = (asset) => element("span", { className: `tag ${healthOf(asset)}` }, healthOf(asset));
+const healthTag = (asset) =>
+  element("span", { className: `tag ${healthOf(asset)}` }, healthOf(asset));
 
 function actionOf(asset) {
   if (asset.down) return "repair";

@@ -17,22 +17,64 @@ const COLUMNS = [
     label: "Asset",
     className: "name",
     value: (asset) => asset.asset,
-    cell: (_, asset) => element("a", { href: addressOf(asset) }, element("strong", {}, asset.asset)),
+    cell: (_, asset) =>
+      element("a", { href: addressOf(asset) }, element("strong", {}, asset.asset)),
   },
   { label: "Station", className: "name", value: (asset) => asset.station },
   { label: "Model", className: "name wide", value: (asset) => asset.model },
   {
     label: "Health",
     value: (asset) => HEALTH_ORDER.indexOf(healthOf(asset)),
-    cell: (_, asset) => element("span", {}, healthTag(asset), asset.alert && " ", asset.alert && element("span", { className: "tag bad" }, "alert")),
+    cell: (_, asset) =>
+      element(
+        "span",
+        {},
+        healthTag(asset),
+        asset.alert && " ",
+        asset.alert && element("span", { className: "tag bad" }, "alert"),
+      ),
   },
-  { label: "Plan", className: "wide", value: (asset) => ACTION_ORDER.indexOf(asset.action), cell: (_, asset) => actionOf(asset) },
-  { label: `Risk in ${words.horizon}`, className: "number risk", value: forecast("p_fail"), cell: percent, falling: true },
-  { label: "Saving now", className: "number wide", value: forecast("expected_saving"), cell: (saving) => money(saving), falling: true },
-  { label: `Life left, ${words.unit}`, className: "number wide", value: forecast("life_mean"), cell: (length) => life(length) },
+  {
+    label: "Plan",
+    className: "wide",
+    value: (asset) => ACTION_ORDER.indexOf(asset.action),
+    cell: (_, asset) => actionOf(asset),
+  },
+  {
+    label: `Risk in ${words.horizon}`,
+    className: "number risk",
+    value: forecast("p_fail"),
+    cell: percent,
+    falling: true,
+  },
+  {
+    label: "Saving now",
+    className: "number wide",
+    value: forecast("expected_saving"),
+    cell: (saving) => money(saving),
+    falling: true,
+  },
+  {
+    label: `Life left, ${words.unit}`,
+    className: "number wide",
+    value: forecast("life_mean"),
+    cell: (length) => life(length),
+  },
   { label: "Due by", className: "number wide", value: forecast("due"), cell: when },
-  { label: `Last ${words.work}`, className: "number wide", value: (asset) => asset.last_service, cell: when, falling: true },
-  { label: "Last failure", className: "number wide", value: (asset) => asset.last_failure, cell: when, falling: true },
+  {
+    label: `Last ${words.work}`,
+    className: "number wide",
+    value: (asset) => asset.last_service,
+    cell: when,
+    falling: true,
+  },
+  {
+    label: "Last failure",
+    className: "number wide",
+    value: (asset) => asset.last_failure,
+    cell: when,
+    falling: true,
+  },
 ].filter(({ value }) => assets.some((asset) => value(asset) !== null && value(asset) !== ""));
 
 const GROUPS = [
@@ -52,7 +94,15 @@ function sortedBy(column, falling) {
 }
 
 function searchText(asset) {
-  const fields = [asset.asset, asset.station, asset.model, healthOf(asset), asset.component, asset.reason, asset.alert];
+  const fields = [
+    asset.asset,
+    asset.station,
+    asset.model,
+    healthOf(asset),
+    asset.component,
+    asset.reason,
+    asset.alert,
+  ];
   return (asset.text ??= plain(fields.join(" ")));
 }
 
@@ -71,17 +121,29 @@ function matching(rows, query) {
 
 function tableRow(asset, headings) {
   const cells = COLUMNS.map(({ value, cell = String }, index) =>
-    element("td", { className: headings[index].className }, value(asset) !== null && cell(value(asset), asset)),
+    element(
+      "td",
+      { className: headings[index].className },
+      value(asset) !== null && cell(value(asset), asset),
+    ),
   );
   return element("tr", { onclick: () => (location.hash = addressOf(asset)) }, ...cells);
 }
 
 /** Fill the table and its controls. Return a function that lays it out for print, or for the screen. */
 function startTable() {
-  const [table, search, station, show, sort, found, more] = ["all", "search", "station", "show", "sort", "found", "more"].map(
-    (id) => document.getElementById(id),
-  );
-  const stations = [...new Set(assets.map((asset) => asset.station))].filter(Boolean).sort(alphabetical);
+  const [table, search, station, show, sort, found, more] = [
+    "all",
+    "search",
+    "station",
+    "show",
+    "sort",
+    "found",
+    "more",
+  ].map((id) => document.getElementById(id));
+  const stations = [...new Set(assets.map((asset) => asset.station))]
+    .filter(Boolean)
+    .sort(alphabetical);
   let sorted = assets;
   let limit = ROWS_AT_FIRST;
   let printing = false;
@@ -89,14 +151,23 @@ function startTable() {
   function fill() {
     const [group, inGroup] = GROUPS[show.selectedIndex];
     const chosen = stations[station.selectedIndex - 1];
-    const rows = matching(sorted.filter((asset) => inGroup(asset) && (!chosen || asset.station === chosen)), search.value);
+    const rows = matching(
+      sorted.filter((asset) => inGroup(asset) && (!chosen || asset.station === chosen)),
+      search.value,
+    );
     const shown = rows.slice(0, printing ? MOST_ROWS_PRINTED : limit);
     table.tBodies[0].replaceChildren(...shown.map((asset) => tableRow(asset, headings)));
     more.hidden = shown.length === rows.length;
 
-    const filters = [chosen && `station ${chosen}`, show.selectedIndex && group.toLowerCase(), search.value.trim() && `“${search.value.trim()}”`].filter(Boolean);
+    const filters = [
+      chosen && `station ${chosen}`,
+      show.selectedIndex && group.toLowerCase(),
+      search.value.trim() && `“${search.value.trim()}”`,
+    ].filter(Boolean);
     found.textContent = [
-      filters.length ? `${whole(rows.length)} of ${count(assets.length, "asset")}: ${filters.join(", ")}.` : `${count(assets.length, "asset")}.`,
+      filters.length
+        ? `${whole(rows.length)} of ${count(assets.length, "asset")}: ${filters.join(", ")}.`
+        : `${count(assets.length, "asset")}.`,
       more.hidden ? "" : ` The first ${whole(shown.length)} are shown.`,
       rows.length ? "" : " Assets that have left the fleet are not in the plan.",
     ].join("");
@@ -120,7 +191,11 @@ function startTable() {
 
   const headings = COLUMNS.map(({ label, className = "" }, index) => {
     const reversed = () => ({ ascending: true, descending: false })[headings[index].ariaSort];
-    return element("th", { className }, element("button", { onclick: () => sortBy(index, reversed()) }, label));
+    return element(
+      "th",
+      { className },
+      element("button", { onclick: () => sortBy(index, reversed()) }, label),
+    );
   });
   table.tHead.append(element("tr", {}, ...headings));
   for (const name of ["All", ...stations]) station.add(new Option(name));

@@ -26,13 +26,18 @@ function unpack(packed, slot, line) {
 
 /** The latest first. */
 function eventsOf(asset) {
-  return data.log[asset.place].map(([time, kind]) => ({ time, event: data.kinds[kind][0], detail: data.kinds[kind][1] }));
+  return data.log[asset.place].map(([time, kind]) => ({
+    time,
+    event: data.kinds[kind][0],
+    detail: data.kinds[kind][1],
+  }));
 }
 
 /** The asset's `risk` chart, its `wear` chart if it has one, and a chart for each of its `sensors`. */
 function chartsOf(asset) {
   const rank = traces.slots[asset.place];
-  const [tier, slot] = rank < traces.inFull ? [traces.tiers[0], rank] : [traces.tiers[1], rank - traces.inFull];
+  const [tier, slot] =
+    rank < traces.inFull ? [traces.tiers[0], rank] : [traces.tiers[1], rank - traces.inFull];
   const { risk, wear, sensors } = tier;
   const starts = Object.values(traces.tiers[0]).map(({ times }) => times[0]);
   const span = [Math.min(...starts), risk.times.at(-1)];
