@@ -52,18 +52,23 @@ def for_scripts(review: Review, assets: pl.DataFrame) -> dict[str, Any]:
     parts = [name for name in assets.columns if name.startswith("p_fail_")]
     attributes = review.data.attributes.with_columns(pl.col(pl.Float64).round_sig_figs(_DIGITS))
     return {
-        "assets": _columns(rounded.select(_SHOWN)),
-        "parts": [[name.removeprefix("p_fail_"), rounded[name].to_list()] for name in parts],
-        "attributes": list(_columns(attributes[assets["row"]]).items()) if attributes.width else [],
-        "wearing": _wearing_parts(review, assets),
+        "assets": {name: _packed(rounded[name]) for name in _SHOWN},
+        "parts": [(name.removeprefix("p_fail_"), _packed(rounded[name])) for name in parts],
+        "attributes": [(own.name, _packed(own.gather(assets["row"]))) for own in attributes],
+        "wearing": _packed(pl.Series(_wearing_parts(review, assets), dtype=pl.String)),
         **_latest_events(review, assets),
     }
 
 
-def _columns(frame: pl.DataFrame) -> dict[str, list[Any]]:
-    """JSON has no NaN or infinity."""
-    floats = pl.col(pl.Float32, pl.Float64)
-    return frame.with_columns(pl.when(floats.is_finite()).then(floats)).to_dict(as_series=False)
+def _packed(column: pl.Series) -> dict[str, list[Any]]:
+    """Its `values` or, where they repeat, the distinct ones and each row's `codes` among them."""
+    if column.dtype.is_float():  # JSON has no NaN or infinity.
+        column = column.set(~column.is_finite().fill_null(False), None)
+    if 2 * column.n_unique() > len(column):
+        return {"values": column.to_list()}
+    distinct: dict[Any, int] = {}
+    codes = [distinct.setdefault(value, len(distinct)) for value in column]
+    return {"values": list(distinct), "codes": codes}
 
 
 def _wearing_parts(review: Review, assets: pl.DataFrame) -> list[str]:

@@ -16,10 +16,11 @@ from jaxprob.fleet import Review, curves
 from jaxprob.fleet.features.robust import empty_slices_allowed
 from jaxprob.fleet.recent import Trace
 
-_BYTES_IN_FULL = 2_000_000
+# Of the room, for the assets that keep every period.
+_SHARE_IN_FULL = 0.2
 _BYTES_OF_RANGE = 8
 _BYTES_IN_A_CHARACTER = 0.75  # Of base64.
-_FEWEST_POINTS = 4
+_FEWEST_POINTS = 2
 
 
 def traces(review: Review, assets: pl.DataFrame, room: int) -> dict[str, Any]:
@@ -31,8 +32,9 @@ def traces(review: Review, assets: pl.DataFrame, room: int) -> dict[str, Any]:
 
     lines = sum(trace.values.shape[2] for trace in kinds.values())
     in_full = lines * _BYTES_OF_RANGE + 2 * sum(t.values[:, 0].size for t in kinds.values())
-    first, rest = np.split(rows, [_BYTES_IN_FULL // in_full])
-    left = room * _BYTES_IN_A_CHARACTER - len(first) * in_full
+    size = room * _BYTES_IN_A_CHARACTER
+    first, rest = np.split(rows, [int(_SHARE_IN_FULL * size / in_full)])
+    left = size - len(first) * in_full
     points = max(int(left / max(len(rest) * lines, 1)) - _BYTES_OF_RANGE, _FEWEST_POINTS)
 
     def tier(rows: Floats, dtype: str, points: float) -> dict[str, Any]:

@@ -4,7 +4,7 @@ function factsOf(asset) {
   const dated = (time, otherwise) => (time === null ? otherwise : when(time));
   const forecasts = [
     [`Risk in ${words.horizon}`, percent(asset.p_fail)],
-    ...data.parts.map(([part, risks]) => [`Risk, ${part}`, percent(risks[asset.place])]),
+    ...data.parts.map(([part, risks]) => [`Risk, ${part}`, percent(valueIn(risks, asset.place))]),
     [`Saving from ${words.work} now`, money(asset.expected_saving)],
     [
       `Life left, ${words.unit} (90% range)`,
@@ -18,7 +18,10 @@ function factsOf(asset) {
     [`Last ${words.work}`, dated(asset.last_service, "none on record")],
     ["Last failure", dated(asset.last_failure, "none on record")],
     ["Installed", dated(asset.installed, "not known")],
-    ...data.attributes.map(([name, values]) => [name, String(values[asset.place] ?? "not known")]),
+    ...data.attributes.map(([name, values]) => [
+      name,
+      String(valueIn(values, asset.place) ?? "not known"),
+    ]),
   ];
   return element(
     "dl",

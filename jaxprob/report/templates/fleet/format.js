@@ -4,10 +4,13 @@ const embedded = (id) => JSON.parse(document.getElementById(id).textContent);
 const data = embedded("data");
 const words = data.words;
 
+/** An asset's value in a column that fleet_assets.py packed. */
+const valueIn = ({ values, codes }, place) => values[codes ? codes[place] : place];
+
 /** A row for each asset, in the plan's order. */
-const assets = data.assets.asset.map((_, place) => {
+const assets = data.log.map((_, place) => {
   const row = { place };
-  for (const column in data.assets) row[column] = data.assets[column][place];
+  for (const column in data.assets) row[column] = valueIn(data.assets[column], place);
   return row;
 });
 

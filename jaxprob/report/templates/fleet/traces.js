@@ -44,7 +44,7 @@ function chartsOf(asset) {
   const shared = { span, events: eventsOf(asset), xScale: "time", yScale: "number" };
 
   const risks = unpack(risk, slot, 0).map((log) => (log === null ? null : Math.exp(log)));
-  const part = data.wearing[asset.place];
+  const part = valueIn(data.wearing, asset.place);
   const sensorChart = ({ name, unit, summed }, line) => {
     const usual = unpack(traces.fleet, 0, line);
     const atSameTimes = sensors.times.map((time) => usual[traces.fleet.times.indexOf(time)]);
