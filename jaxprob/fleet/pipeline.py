@@ -11,6 +11,7 @@ from jaxprob.fleet.features.masking import describe_masking
 from jaxprob.fleet.following import follow
 from jaxprob.fleet.model import FleetModel, UntrustedFitError, study
 from jaxprob.fleet.planning import Planner
+from jaxprob.fleet.prospects import look_ahead
 from jaxprob.fleet.recent import watch_recent
 from jaxprob.fleet.review import Review
 from jaxprob.tables import InputError
@@ -67,7 +68,8 @@ def review_now(
     moment, recent = watch_recent(planner, follow(model, data, timeline), timeline.ends)
     masking = describe_masking(data, model.monitor.tracker, timeline)
     plan = planner.plan(moment)
-    return Review(data, model, plan, recent, (), masking=masking)
+    prospects = look_ahead(planner, moment, plan)
+    return Review(data, model, plan, recent, (), masking=masking, prospects=prospects)
 
 
 def _held_out(data: FleetData, now: float, seed: int) -> Backtest | None:

@@ -10,7 +10,9 @@ from jaxprob.fleet.data import FleetData
 from jaxprob.fleet.evaluation.backtesting import Backtest
 from jaxprob.fleet.evaluation.checks import Check, Replays
 from jaxprob.fleet.model import FleetModel
+from jaxprob.fleet.plurals import counted
 from jaxprob.fleet.policy.alerts import headlines
+from jaxprob.fleet.prospects import Prospects
 from jaxprob.fleet.recent import Recent
 
 _MOST_ROWS_PRINTED = 20
@@ -22,8 +24,10 @@ class Review:
 
     Attributes:
         checks: Of the fit, or of the weekly monitors.
+        recent: Each asset's readings, wear and risk in the last months.
         backtest: On the last quarter of the history, where that is long enough.
         masking: For each sensor, what share of its readings was masked, and why.
+        prospects: The outlook for about a year, unless no asset is in service.
     """
 
     data: FleetData
@@ -34,7 +38,7 @@ class Review:
     backtest: Backtest | None = None
     replays: Replays | None = None
     masking: Sequence[str] = ()
-    prospects: None = None
+    prospects: Prospects | None = None
 
     @property
     def troubles(self) -> list[str]:
@@ -66,6 +70,6 @@ def describe_plan(plan: pl.DataFrame, troubles: Sequence[str], opening: str = "S
         f"risk {row['p_fail']:.1%}. {row['reason']}"
         for row in listed.head(_MOST_ROWS_PRINTED).iter_rows(named=True)
     ]
-    assets = f"{plan.height:,} asset{'s' * (plan.height != 1)}"
+    assets = counted(plan.height, "asset")
     title = f"{opening} {(listed['action'] == 'service').sum():,} of {assets}."
     return "\n".join([*troubles, *alerts, title, *lines])

@@ -114,6 +114,7 @@ def test_the_list_comes_with_its_currency_its_explanation_and_how_far_to_trust_i
     assert "deciding again at the next plan" in page.inner_text("#reading")
     assert f"and {review.backtest.outcomes['failed'].sum()} happened" in page.inner_text("#trust")
     assert f"€{review.prospects.practice.logged:,.0f}" in page.inner_text("#practice")
+    assert re.search(r"temperature is up [\d.]+ °C", page.inner_text("#list"))
     assert page.is_visible("#simulated")
     assert len(column(page, "#by-station")) == 6
     assert page.locator("[data-chart] canvas").count() == 6

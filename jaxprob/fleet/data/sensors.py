@@ -14,6 +14,7 @@ from jaxprob.fleet.data.folder import Folder
 from jaxprob.fleet.data.parts import BUCKETS, Known, Part, PartReader, Parts, no_rows
 from jaxprob.fleet.data.readings import Block, Readings, Shelf, Stored
 from jaxprob.fleet.data.roster import Roster
+from jaxprob.fleet.plurals import counted
 from jaxprob.fleet.processes import Processes
 from jaxprob.tables import InputError
 
@@ -132,5 +133,5 @@ def _describe(
     if missing:
         notes.append(f"Read as missing: {_list(missing)}.")
     if silent := assets - readings.census.height:
-        notes.append(f"Suspect: {silent:,} assets have no readings.")
+        notes.append(f"Suspect: there are no readings from {counted(silent, 'asset')}.")
     return notes

@@ -12,6 +12,7 @@ from jaxprob.fleet.config import Config
 from jaxprob.fleet.evaluation import scoring
 from jaxprob.fleet.evaluation.backtesting import Backtest
 from jaxprob.fleet.model import FleetModel, Study
+from jaxprob.fleet.plurals import counted
 from jaxprob.fleet.risk.fit import sample
 from jaxprob.fleet.risk.inputs import FACTORS
 
@@ -73,8 +74,8 @@ def warning(study: Study) -> Check:
     question, model = "Do the sensors warn of failure?", study.model
     if not model.risk.warns:
         evidence = (
-            f"No clear warning was found before the {model.failures:,} failures on record, so risk "
-            "comes from age, attributes and past failures."
+            f"No clear warning was found before the {counted(model.failures, 'failure')} on "
+            "record, so risk comes from age, attributes and past failures."
         )
         return Check(question, "cannot tell", evidence)
     shares = np.zeros(3)
@@ -105,8 +106,8 @@ def wear_by_asset(study: Study) -> list[Check]:
         high, assets = int((found.pareto_k > _HIGH_K).sum()), found.pareto_k.size
         evidence = (
             f"Leave-one-asset-out log density (PSIS-LOO) is {found.elpd:,.0f} ± {found.se:,.0f}, "
-            f"with {found.p:.0f} effective parameters. {high} of {assets} assets have a Pareto k "
-            f"over {_HIGH_K}: the fit leans on each of those."
+            f"with {found.p:.0f} effective parameters. Pareto k is over {_HIGH_K} for {high} of "
+            f"{assets} assets: the fit leans on each of those."
         )
         subject = (
             f"the {components[mode.component]}'s wear" if components[mode.component] else "wear"
@@ -220,7 +221,7 @@ def station_effect(study: Study, config: Config, seed: int) -> Check:
         f"Leave-one-asset-out log density (PSIS-LOO) changes by {gain:+.1f} ± {error:.1f} with it."
     )
     if doubtful := max(found.high_k.values()):
-        evidence += f" The estimate is unreliable for {doubtful} assets (high Pareto k)."
+        evidence += f" The estimate is unreliable for {counted(doubtful, 'asset')} (high Pareto k)."
     if found.best != "with":
         return Check(question, "cannot tell", f"{evidence} That is no clear gain.")
     return Check(question, "passed", f"{evidence} The model is better with it.")

@@ -19,6 +19,7 @@ from jaxprob.fleet.operation.logbook import Logbook, open_log
 from jaxprob.fleet.operation.resume import Checkpoint, advance
 from jaxprob.fleet.planning import Planner
 from jaxprob.fleet.processes import Processes
+from jaxprob.fleet.prospects import look_ahead
 from jaxprob.fleet.review import Review
 from jaxprob.tables import AmbiguousError, InputError
 
@@ -60,7 +61,8 @@ def update(
             monitor.sensor_drift(model, reached.now.memory.fleet.tracks),
         )
     masking = describe_masking(data, model.monitor.tracker, reached.timeline)
-    return Review(data, model, plan, reached.recent, checks, masking=masking)
+    prospects = look_ahead(planner, reached.now, plan)
+    return Review(data, model, plan, reached.recent, checks, masking=masking, prospects=prospects)
 
 
 def _read(
