@@ -81,7 +81,7 @@ def test_what_registers_and_logs_write_for_nothing(load):
     data = load(SENSORS, assets=register, sensors=readings(), events=log)
     assert data.assets["retired"].is_null().to_list() == [True, False, True]
     assert data.events["component"].to_list() == [None, None]
-    assert "Suspect: 1 assets send readings well after they retired: B." in repr(data)
+    assert "Suspect: 1 asset sent readings well after retiring: B." in repr(data)
     numbered = "horizon = 7\n" + SENSORS
     with pytest.raises(fleet.InputError, match="row 3: retired '1' must be the date"):
         load(numbered, assets="asset,retired|A,0|B,1")

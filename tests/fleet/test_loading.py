@@ -142,7 +142,7 @@ def test_init_writes_settings_that_load_and_never_overwrites(tmp_path, command, 
     (tmp_path / "fleet.toml").unlink()
     assert command("fleet", "init", tmp_path)[0] == 0
     assert fleet.load(tmp_path).sensors.frame().rows() == expected.sensors.frame().rows()
-    assert "1 failures, 1 services" in command("fleet", "check", tmp_path)[1]
+    assert "1 failure, 1 service" in command("fleet", "check", tmp_path)[1]
 
 
 def test_init_finds_its_way_around_a_utilitys_export(tmp_path, command):
