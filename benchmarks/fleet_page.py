@@ -17,7 +17,7 @@ from jaxprob import fleet
 from jaxprob.fleet.recent import Recent, Trace
 from jaxprob.report import fleet_page
 
-REPEATS = 5
+REPEATS = 3
 
 
 def tiled(review, copies):
@@ -40,15 +40,21 @@ def tiled(review, copies):
 
 
 def time_in_browser(browser, path, asset):
-    """Seconds until the table is filled and drawn, then to search, then to open an asset."""
+    """Seconds of the page's own CPU to fill and draw the table, to search, and to open an asset."""
     page = browser.new_page()
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable")
+
+    def used():
+        metrics = session.send("Performance.getMetrics")["metrics"]
+        return next(metric["value"] for metric in metrics if metric["name"] == "ProcessTime")
 
     def timed(action, sign):
-        start = time.perf_counter()
+        start = used()
         action()
         page.locator(sign).first.wait_for()
         page.evaluate("new Promise(requestAnimationFrame)")
-        return time.perf_counter() - start
+        return used() - start
 
     seconds = (
         timed(lambda: page.goto(path.as_uri()), "#all tbody tr"),
