@@ -11,6 +11,7 @@ from jaxprob.fleet.data.folder import Folder
 from jaxprob.fleet.data.logs import LogReader
 from jaxprob.fleet.data.readings import Readings
 from jaxprob.fleet.data.roster import Roster
+from jaxprob.fleet.plurals import counted
 
 
 def read_events(folder: Folder, roster: Roster, sensors: Readings) -> pl.DataFrame:
@@ -84,10 +85,8 @@ def _without_repairs(events: pl.DataFrame, period: float) -> pl.DataFrame:
 
 def _describe(events: pl.DataFrame) -> list[str]:
     count = Counter(dict(events["event"].value_counts().rows()))
-    notes = [
-        f"Read {count['failure']:,} failures, {count['service']:,} services and "
-        f"{count['inspection']:,} inspections."
-    ]
+    kinds = (counted(count[kind], kind) for kind in ("failure", "service", "inspection"))
+    notes = ["Read {}, {} and {}.".format(*kinds)]
     others = {"upkeep": "jobs of upkeep", "alarm": "alarms", "retirement": "retirements"}
     if listed := [f"{count[kind]:,} {words}" for kind, words in others.items() if count[kind]]:
         notes.append(f"Read {', '.join(listed)}.")

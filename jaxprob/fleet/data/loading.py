@@ -17,6 +17,7 @@ from jaxprob.fleet.data.readings import Readings
 from jaxprob.fleet.data.roster import Roster
 from jaxprob.fleet.data.sensors import read_sensors
 from jaxprob.fleet.data.size import within_limits
+from jaxprob.fleet.plurals import counted
 from jaxprob.fleet.processes import Processes
 from jaxprob.tables import InputError, MissingColumnError
 
@@ -85,7 +86,7 @@ def _heard_after_retiring(config: Config, assets: pl.DataFrame, sensors: Reading
     if (names := assets["asset"].gather(heard["asset"].filter(late))).is_empty():
         return []
     listed = ", ".join(names.head(10))
-    return [f"Suspect: {len(names):,} assets send readings well after they retired: {listed}."]
+    return [f"Suspect: {counted(len(names), 'asset')} sent readings well after retiring: {listed}."]
 
 
 def _require_same(processes: Processes, path: Path, *facts: object) -> None:
