@@ -341,7 +341,7 @@ DRIVERS = {
     "models.merged_exposure": MODELS["flexible_hazard"],
     "models.fit_additive_survival": lambda x, times, failed, test_features: (
         models.fit_additive_survival(x, times, failed).model.cumulative_hazard(
-            test_features, np.ones(1)
+            test_features, [np.median(times)]
         )
     ),
     "models.kaplan_meier": lambda times, failed: models.kaplan_meier(times, failed),

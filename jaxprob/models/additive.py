@@ -36,7 +36,8 @@ _SHAPE = len(_SHAPE_MEANS)
 # With few failures the posterior is skewed toward low risk, so its normal approximation overstates
 # the upper tail. Predictions average over this share of its width, by Gauss-Hermite quadrature.
 _TEMPERING, _DRAWS = 0.7, 32
-_NODES, _NODE_WEIGHTS = np.sqrt(3) * np.array([-1, 0, 1]), np.array([1, 4, 1]) / 6
+_NODES = np.array([-(3**0.5), 0, 3**0.5], np.float32)
+_NODE_WEIGHTS = np.array([1, 4, 1], np.float32) / 6
 
 
 class AdditiveSurvival(Record):
