@@ -50,7 +50,10 @@ def _reason(row: dict[str, Any], config: Config) -> str:
 
 def _condition(row: dict[str, Any], config: Config) -> str:
     clock, part = config.clock, f" in the {row['leading']}" if row["leading"] else ""
-    age = f"{clock.say_length(row['age'] * clock.unit)} since {row['renewed_by']}."
+    origin = row["renewed_by"]
+    if config.after_failure != "renewed":
+        origin = origin.replace("its last service", "it was replaced")
+    age = f"{clock.say_length(row['age'] * clock.unit)} since {origin}."
     match row["health"]:
         case "healthy" if row["signs"] and row["action"] != "wait":
             return f"No clear wear, but {row['signs']}, which may be early wear{part}."
