@@ -19,7 +19,7 @@ from jaxprob.fleet.prospects import look_ahead
 COSTS = {"service": 1000, "failure": 10_000}
 
 
-@pytest.mark.parametrize(("visit", "limit"), product([0, 1, 2.5], [None, 0, 3]))
+@pytest.mark.parametrize(("visit", "limit"), [*product([0, 1, 2.5], [None, 0, 3])])
 def test_the_schedule_is_the_best_of_every_possible_one(visit, limit):
     rng, options = np.random.default_rng(0), np.array(list(product([False, True], repeat=9)))
     costs, crew = COSTS | {"visit": visit}, {"max_services": limit}

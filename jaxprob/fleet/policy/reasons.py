@@ -10,10 +10,12 @@ import polars as pl
 from jaxprob._arrays import Floats
 from jaxprob.fleet.config import Config
 from jaxprob.fleet.features import Tracker
+from jaxprob.fleet.features.timeline import YEAR
 from jaxprob.fleet.policy.wording import allowing, describe_move, join
 
 # A source is named if it adds this much to the log odds of failure.
 _WORTH_NAMING = 0.4
+_MANY_YEARS = 5
 
 
 def wear_signs(tracker: Tracker, weights: Floats, excess: Floats, units: Mapping[str, str]) -> str:
@@ -53,7 +55,11 @@ def _condition(row: dict[str, Any], config: Config) -> str:
     origin = row["renewed_by"]
     if config.after_failure != "renewed":
         origin = origin.replace("its last service", "it was replaced")
-    age = f"{clock.say_length(row['age'] * clock.unit)} since {origin}."
+    years = row["age"] * clock.unit / YEAR if config.calendar else 0
+    length = (
+        f"{years:.0f} years" if years > _MANY_YEARS else clock.say_length(row["age"] * clock.unit)
+    )
+    age = f"{length} since {origin}."
     match row["health"]:
         case "healthy" if row["signs"] and row["action"] != "wait":
             return f"No clear wear, but {row['signs']}, which may be early wear{part}."
