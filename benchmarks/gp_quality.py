@@ -1,7 +1,7 @@
 """GPs on large real tables beside GPyTorch and GPJax: `python -m benchmarks.gp_quality`.
 
 Each fit runs in a fresh process on one core, and is timed by CPU, compiling included. Neither peer
-has a default training loop, so each follows its own tutorial on stochastic variational GPs, with a
+has a default training loop, so each gets a usual one for stochastic variational GPs, with a
 Matern 5/2 kernel, a length scale for each column, and standardised inputs. Their runs are cached.
 The arguments `outliers` and `million` run those checks instead.
 """

@@ -122,7 +122,9 @@ class Planner:
         last = pl.col("down") | pl.col("gone"), pl.col("action") != "service"
         rows = rows.filter(self.listed(moment))
         rows = rows.sort(*last, -pl.col("expected_saving"), maintain_order=True)
-        rows = causes.with_signs(rows, model.monitor, model.risk, state, now, found.inputs)
+        rows = causes.with_signs(
+            rows, model.monitor, model.risk, state, now, found.inputs, config.sensors.units
+        )
         rows = rows.with_columns(
             alert=alerts.alert(rows),
             component=pl.when(action="service").then("wanted_parts"),

@@ -9,6 +9,7 @@ from jaxprob.fleet.data.attributes import read_attributes
 from jaxprob.fleet.data.folder import Folder
 from jaxprob.fleet.data.logs import read_flags
 from jaxprob.fleet.data.unlisted import assets_seen
+from jaxprob.fleet.plurals import counted
 from jaxprob.tables import InputError, Table
 
 MAX_ASSETS = 200_000
@@ -38,7 +39,8 @@ def read_assets(folder: Folder) -> tuple[pl.DataFrame, pl.DataFrame]:
     models, stations = (
         assets[column].drop_nulls().str.to_lowercase().n_unique() for column in ("model", "station")
     )
-    folder.notes.append(f"Read {assets.height:,} assets, {models} models and {stations} stations.")
+    groups = f"{counted(models, 'model')} and {counted(stations, 'station')}"
+    folder.notes.append(f"Read {counted(assets.height, 'asset')}, {groups}.")
     if source.listed:
         folder.note_unused("assets", (name for table in parts for name in table.unused()))
     return assets, attributes

@@ -19,6 +19,7 @@ from jaxprob.fleet.operation.logbook import Logbook, open_log
 from jaxprob.fleet.operation.resume import Checkpoint, advance
 from jaxprob.fleet.planning import Planner
 from jaxprob.fleet.processes import Processes
+from jaxprob.fleet.prospects import look_ahead
 from jaxprob.fleet.review import Review
 from jaxprob.tables import AmbiguousError, InputError
 
@@ -48,8 +49,9 @@ def update(
             _refit(book, data, now, seed)
         version, model = book.working_model()
         assert model is not None
-        reached = advance(model, version, data, parts, now, start)
-        plan = randomised(Planner(model, data).plan(reached.now), data, now, seed)
+        planner = Planner(model, data)
+        reached = advance(planner, version, parts, now, start)
+        plan = randomised(planner.plan(reached.now), data, now, seed)
         book.add_plan(plan, now, version, data)
         book.save_checkpoint(reached.checkpoint)
         checks = (
@@ -59,7 +61,8 @@ def update(
             monitor.sensor_drift(model, reached.now.memory.fleet.tracks),
         )
     masking = describe_masking(data, model.monitor.tracker, reached.timeline)
-    return Review(data, model, plan, reached.recent, checks, masking=masking)
+    prospects = look_ahead(planner, reached.now, plan)
+    return Review(data, model, plan, reached.recent, checks, masking=masking, prospects=prospects)
 
 
 def _read(

@@ -13,7 +13,7 @@ from jaxprob.fleet.features import Fault, Period, Tracker, Tracks
 from jaxprob.fleet.features.cleaning import Flags
 from jaxprob.fleet.features.robust import empty_slices_allowed, spread
 from jaxprob.fleet.policy.alerts import FALSE_ALARM_RATE, Limits
-from jaxprob.fleet.policy.wording import describe_move, join
+from jaxprob.fleet.policy.wording import allowing, describe_move, join
 
 # For this many horizons, an asset's own past is too short to show what is usual for it.
 _SHORT_HISTORY, _SHORT_FOR_A_SUSPECT = 4, 8
@@ -108,10 +108,9 @@ class Lookout:
     @cached_property
     def _faults(self) -> Floats:
         """`(assets, sensors)`. A new probe's gain is unknown, which matters once wear shows."""
-        faults, offset = np.array(self.tracks.trust.fault), np.asarray(self.tracks.trust.offset)
-        of_conditions = faults[:, : offset.shape[1]]
-        new_probe = self.suspect[:, None] & (offset != 0) & (of_conditions == Fault.NONE)
-        of_conditions[new_probe] = Fault.SHIFTED
+        faults, new = np.array(self.tracks.trust.fault), np.asarray(self.tracks.trust.new_probe)
+        of_conditions = faults[:, : new.shape[1]]
+        of_conditions[self.suspect[:, None] & new & (of_conditions == Fault.NONE)] = Fault.SHIFTED
         return faults
 
     @cached_property
@@ -123,7 +122,10 @@ class Lookout:
         peers = np.where(own == 0, self._apart_from_peers(), 0)
         sentences = [""] * len(own)
         for asset in np.flatnonzero(own.any(1) | peers.any(1)):
-            moves = {"its own past": own[asset], "like assets": peers[asset]}
+            moves = {
+                f"its own past{allowing(self.tracker)}": own[asset],
+                "like assets": peers[asset],
+            }
             parts = [f"{self._say(x)} against {what}" for what, x in moves.items() if x.any()]
             sentences[asset] = f"Unusual: {'; '.join(parts)}."
         return sentences
@@ -131,7 +133,8 @@ class Lookout:
     def _say(self, moves: Floats) -> str:
         """The two largest of one asset's moves."""
         largest = [int(s) for s in np.argsort(-np.abs(moves))[:2] if moves[s]]
-        return join([describe_move(self.tracker, s, moves[s]) for s in largest])
+        units = self.config.sensors.units
+        return join([describe_move(self.tracker, s, moves[s], units) for s in largest])
 
     @empty_slices_allowed()
     def _apart_from_own_past(self) -> Floats:
@@ -181,7 +184,8 @@ class Lookout:
         # Peers matter where levels are not priced, and most where an asset's own past is short.
         leniency = np.full(len(models), np.inf) if self.warns else np.where(self._short, 1, 2)
         limit = np.where(self._began_late, 1, leniency)[:, None] * chance
-        return np.where(np.abs(distance) > limit * np.fmax(spread(distance), 1), distance, 0)
+        apart: Flags = np.abs(distance) > limit * np.fmax(spread(distance), 1)
+        return np.where(apart, distance, 0)
 
     def _untrusted(self) -> list[str]:
         now, layout, faults = self.now, self.tracker.layout, self._faults
