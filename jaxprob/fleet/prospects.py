@@ -19,6 +19,7 @@ from jaxprob.fleet.policy.futures import NO_LIMIT, Chance, Fleet, Policy
 from jaxprob.fleet.policy.lookahead import expect_terms
 from jaxprob.fleet.practice import Practice, compare_with_log
 from jaxprob.fleet.risk.hazard import in_blocks
+from jaxprob.fleet.risk.model import at_lead
 from jaxprob.tables import InputError
 
 MAX_HORIZONS = 1000
@@ -118,12 +119,16 @@ class Futures:
 
     def _chance(self, count: int, seed: int) -> Chance:
         risk, level = self.planner.model.risk, self.moment.memory.level
+        horizon = self.planner.data.config.horizon
         levels = level.paths(np.random.default_rng(seed), count, self.horizons) / level.mean
         typical = risk.typical.lasting(self.found.inputs)
         each = [in_blocks(jax.device_put(h).relative_draws, typical) for h in risk.hazards]
         draws = np.stack(each, 1)[self.listed].transpose(2, 0, 1)
         drawn = jnp.asarray(draws[np.arange(count) % len(draws)])
-        return Chance(jax.random.key(seed), jnp.asarray(levels), drawn)
+        curve, step = self.found.forecast.curve[self.listed], self.planner.in_horizons(horizon)
+        accrued = [at_lead(curve, step * number) for number in range(self.horizons + 1)]
+        left_alone = jnp.asarray(np.diff(accrued, axis=0))
+        return Chance(jax.random.key(seed), jnp.asarray(levels), drawn, left_alone)
 
 
 def outlook(

@@ -176,3 +176,27 @@ def test_the_level_follows_a_rise_in_failures_and_stays_put_without_one():
 
     assert after(1) == pytest.approx(1, abs=0.15)
     assert after(4) == pytest.approx(4, rel=0.3)
+
+
+def test_a_part_that_was_worn_from_the_start_is_no_faulty_probe_once_it_is_renewed(tmp_path):
+    rng, (asset, time) = np.random.default_rng(0), np.indices((2, 60)).reshape(2, -1)
+    data = load(
+        tmp_path,
+        'horizon = 7\n[sensors]\ncondition = ["x"]\nusage = "hours"\n',
+        assets={"asset": [0, 1], "installed": -100},
+        sensors={
+            "asset": asset,
+            "time": time,
+            "x": rng.normal(size=120) + 9 * ((asset == 0) & (time < 20)),
+            "hours": 8 * ((asset == 0) | (time % 10 > 2)),
+        },
+        events={"asset": [0, 1], "time": 19.5, "event": "service", "component": ["seal", "motor"]},
+    )
+    tracker, timeline = fit_tracker(data, 60)
+    tracker = tracker.replace(trust_rules=tracker.trust_rules.replace(harm=np.ones(1)))
+    tracks = tracker.start(2)
+    for period in range(60):
+        tracks, _ = tracker.step(tracks, timeline.at(period))
+        assert not tracks.trust.shifted_for.any()
+    assert abs(tracks.excess[0, 0]) < 2
+    assert tracker.longest_rest == 6

@@ -88,6 +88,14 @@ def test_with_nothing_to_go_on_a_pump_is_unknown_and_alerted(site, how, assets, 
         assert "Waiting" not in row["reason"]
 
 
+def test_wear_that_vanishes_with_no_work_done_is_a_fault_though_no_other_sensor_warns(site):
+    worn = harm.overwrite(site.data, SOUND.values(), site.now, days=70, vibration=2 * VIBRATION)
+    halved = harm.overwrite(worn, SOUND.values(), site.now, days=5, vibration=VIBRATION / 2)
+    (row,) = rows(fleet.plan(site.model, halved, MONDAY), SOUND)
+    assert "vibration has jumped" in row["alert"]
+    assert row["health"] != "healthy"
+
+
 def test_rows_that_have_always_been_blank_are_alerted(site):
     blank = dict.fromkeys(harm.SENSORS)
     for row in rows(site.harmed(harm.overwrite, FAILING.values(), days=999, **blank)):

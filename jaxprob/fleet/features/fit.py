@@ -70,7 +70,16 @@ def fit_tracker(data: FleetData, until: float, *, echo: float = 0.0) -> tuple[Tr
     recorded = readings.use[~np.isnan(readings.use)]
     seasonal = config.calendar and config.horizon < YEAR / 2 and _has_seasons(timeline)
     usual_use = float(recorded.mean()) if len(recorded) else 0.0
-    return Tracker(layout, period_rules, trust_rules, names, usual_use, seasonal), timeline
+    rest = _longest_rest(readings.use) if usual_use else 0.0
+    return Tracker(layout, period_rules, trust_rules, names, usual_use, rest, seasonal), timeline
+
+
+def _longest_rest(use: Floats) -> float:
+    """From `(periods, assets)` use: twice the length that 1 in 100 finished rests exceeds."""
+    asset, period = np.nonzero(use.T > 0)
+    rested = np.cumsum(use == 0, axis=0)[period, asset]
+    rests = np.diff(rested)[np.diff(asset) == 0]
+    return 2 * float(np.quantile(rests[rests > 0], 0.99)) if rests.any() else 0.0
 
 
 @empty_slices_allowed()

@@ -122,6 +122,7 @@ class Tracker(Record):
     Attributes:
         names: Of the condition sensors, and then of the contexts.
         usual_use: The mean use in a period, or 0 if the fleet has no usage column.
+        longest_rest: In periods: sound assets do not go so long with no use.
         seasonal: Whether the history is long enough to learn from the time of year.
         thresholds: Where a component fails as a sensor reaches a level: the sensor, the component,
             the level, and 1 or -1 as the sensor rises or falls to it.
@@ -132,6 +133,7 @@ class Tracker(Record):
     trust_rules: trust.TrustRules
     names: tuple[str, ...] = static()
     usual_use: float = static(default=0.0)
+    longest_rest: float = static(default=0.0)
     seasonal: bool = static(default=False)
     thresholds: tuple[tuple[int, int, float, float], ...] = static(default=())
 
@@ -177,10 +179,14 @@ class Tracker(Record):
         usual = jnp.where(settled, tracks.baseline.level, jnp.nan)
         known = trust.Reference(usual, tracks.last, tracks.levels.mean[-1])
         patience = _HORIZONS_TO_ACCEPT_A_SHIFT * layout.horizon
+        eased = trust.eased_by_repair(self.trust_rules, readings - weather - trusted.offset, known)
+        known = known._replace(usual=jnp.where(eased, jnp.nan, usual))
         trusted, readings = trust.set_aside_shifts(
             self.trust_rules, trusted, readings - weather, known, patience
         )
-        baseline, departure = tracks.baseline.step(readings, replaced, False, jnp.zeros(()))
+        baseline, departure = tracks.baseline.forget(eased).step(
+            readings, replaced, False, jnp.zeros(())
+        )
 
         decay = jnp.exp(-1 / np.maximum(_SPANS * layout.horizon, _SPANS * 1.5 * layout.gap))
         decays = decay[:, None, None]

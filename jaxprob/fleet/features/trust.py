@@ -22,6 +22,8 @@ _STUCK_FACTOR, _FEWEST_STUCK, _FEWEST_SILENT = 3, 3, 2
 _SHIFT, _WORN, _RESTORED = 6.0, 2.5, 3.0
 # The least change from one reading to the next that is called a jump.
 _SUDDEN = 4.0
+# A passing rise does not lift the mean of the last few horizons by this much.
+_LASTING_WEAR = 4.5
 
 
 class Fault(IntEnum):
@@ -145,6 +147,11 @@ class Reference(NamedTuple):
     recent: Array
 
 
+def eased_by_repair(rules: TrustRules, readings: Array, known: Reference) -> Array:
+    """Whether the first reading since a repair shows that the usual level had wear in it."""
+    return jnp.isnan(known.last) & ((readings - known.usual) * rules.harm < -_RESTORED)
+
+
 def set_aside_shifts(
     rules: TrustRules, state: TrustState, readings: Array, known: Reference, patience: float
 ) -> tuple[TrustState, Array]:
@@ -155,14 +162,18 @@ def set_aside_shifts(
     That waits while the others warn, since it would subtract the wear too.
     """
     readings = readings - state.offset
-    toward_wear, step = (readings - known.usual) * rules.harm, (readings - known.last) * rules.harm
+    last = jnp.where(jnp.isnan(known.last), known.usual, known.last)
+    toward_wear, step = (readings - known.usual) * rules.harm, (readings - last) * rules.harm
+    against_recent = (readings - known.recent) * rules.harm
     warns = toward_wear > _WORN
     others_warn = warns.sum(1, keepdims=True) - warns > 0
-    begins = (toward_wear < -_SHIFT) | ((step < -_SHIFT) & others_warn)
+    # A passing rise can end suddenly, but weeks of wear do not vanish with no work done.
+    vanished = against_recent < -_LASTING_WEAR
+    begins = (toward_wear < -_SHIFT) | ((step < -_SHIFT) & (others_warn | vanished))
     lasts = (state.shifted_for > 0) & ~(step > -_RESTORED)
     shifted_for = jnp.where(lasts, state.shifted_for + 1, begins & rules.smooth)
     sudden = (readings - state.latest) * rules.harm < -_SUDDEN
-    beyond_recent = ~((readings - known.recent) * rules.harm > -_WORN)
+    beyond_recent = ~(against_recent > -_WORN)
     jumped = (shifted_for > 0) & (state.jumped | (sudden & beyond_recent))
     # After a passing rise, a sensor that still warns cancels nothing.
     shifted_for = jnp.where(warns & ~jumped, 0, shifted_for)
@@ -174,7 +185,7 @@ def set_aside_shifts(
         jumped=jumped & ~settled,
         new_probe=state.new_probe | (jumped & settled),
         latest=jnp.where(jnp.isnan(readings), state.latest, readings),
-        offset=state.offset + jnp.where(settled, readings - known.last, 0),
+        offset=state.offset + jnp.where(settled, readings - last, 0),
         fault=state.fault.at[:, : len(rules.harm)].set(fault),
     )
     return following, jnp.where(shifted_for > 0, jnp.nan, readings)

@@ -28,11 +28,14 @@ class Chance(NamedTuple):
         levels: `(horizons, futures)` the fleet's level, against today's forecast of it.
         draws: `(futures, assets, components)` each unit's hazard under one draw of the posterior,
             against its mean.
+        left_alone: `(horizons, assets, components)` each unit's hazard by its own survival curve.
+            That knows more than its grade does, but holds only if no unit is ever serviced.
     """
 
     key: Array
     levels: Array
     draws: Array
+    left_alone: Array
 
 
 class Policy(NamedTuple):
@@ -46,6 +49,12 @@ class Policy(NamedTuple):
     limit: int
     first: Flags
     is_planned: bool
+
+
+class _State(NamedTuple):
+    grade: Array
+    alive: Array
+    unfailed: Array
 
 
 class Fleet(Record):
@@ -114,23 +123,25 @@ class Fleet(Record):
         """
 
         def future(key: Array, levels: Array, draws: Array) -> Array:
-            def horizon(state: tuple[Array, Array], now: tuple[Array, ...]) -> tuple[Any, Array]:
-                (grade, alive), (number, level) = state, now
-                ordered = self._orders(grade, alive, policy.limit, most)
+            def horizon(state: _State, now: tuple[Array, ...]) -> tuple[_State, Array]:
+                number, level, left_alone = now
+                ordered = self._orders(state.grade, state.alive, policy.limit, most)
                 ordered = jnp.where(policy.is_planned & (number == 0), policy.first, ordered)
-                lasting = alive[:, None] * level * draws * self.lasting
+                by_curve = jnp.where((policy.limit == 0) & state.unfailed, left_alone, jnp.nan)
+                scale = state.alive[:, None] * level * draws
                 grade, failures, serviced = self._run(
-                    jax.random.fold_in(key, number + 1), grade, ordered, lasting
+                    jax.random.fold_in(key, number + 1), state.grade, ordered, scale, by_curve
                 )
-                alive &= ~(failures.any(1) & (self.after_failure == "retired"))
+                alive = state.alive & ~(failures.any(1) & (self.after_failure == "retired"))
                 totals = jax.ops.segment_sum(self._measures(failures, serviced), group, groups)
-                return (grade, alive), totals
+                return _State(grade, alive, state.unfailed & (failures == 0)), totals
 
             rounding = jax.random.uniform(jax.random.fold_in(key, 0), self.position.shape)
             highest = self.exposure.shape[1] - 1
             grade = jnp.minimum(self.position + rounding, highest).astype(jnp.int8)
-            start = grade, jnp.ones_like(self.serviceable)
-            return jax.lax.scan(horizon, start, (jnp.arange(len(levels)), levels))[1]
+            start = _State(grade, jnp.ones_like(self.serviceable), jnp.ones(grade.shape, bool))
+            steps = jnp.arange(len(levels)), levels, chance.left_alone
+            return jax.lax.scan(horizon, start, steps)[1]
 
         keys = jax.random.split(chance.key, len(chance.draws))
         return jax.vmap(future)(keys, chance.levels.T, chance.draws)
@@ -154,16 +165,20 @@ class Fleet(Record):
         return ordered
 
     def _run(
-        self, key: Array, grade: Array, ordered: Array, lasting: Array
+        self, key: Array, grade: Array, ordered: Array, scale: Array, by_curve: Array
     ) -> tuple[Array, Array, Array]:
-        """One horizon: each unit's next grade, its failures, and whether it was serviced."""
+        """One horizon: each unit's next grade, its failures, and whether it was serviced.
+
+        Its hazard is `scale` times its grade's, or times `by_curve` where that is not NaN.
+        """
         bits, luck = jax.random.bits(key, (2, *grade.shape), jnp.uint32)
         luck = (luck >> 8) / 2**24
         component = jnp.arange(len(self.onward))
         new = self.onward[component, -1, bits >> _BITS]
-        waiting = ordered * lasting * self._in_grade(self.before_service, grade)
+        waiting = ordered * scale * self.lasting * self._in_grade(self.before_service, grade)
         grade = jnp.where(ordered, new, grade)
-        hazard = waiting + lasting * self._in_grade(self.exposure, grade)
+        by_grade = self.lasting * self._in_grade(self.exposure, grade)
+        hazard = waiting + scale * jnp.where(jnp.isnan(by_curve), by_grade, by_curve)
         moved = self.onward[component, grade, bits % 2**_BITS]
         if self.after_failure == "repaired":
             return moved, jnp.floor(hazard + luck), ordered

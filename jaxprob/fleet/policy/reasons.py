@@ -32,6 +32,7 @@ def learned_signs(drivers: Mapping[str, float], failures: float, skipped: str) -
     """The sources that raise one unit's risk the most, other than those named in `skipped`."""
     leading = sorted(drivers, key=lambda source: -drivers[source])
     named = [s for s in leading if drivers[s] > _WORTH_NAMING and s != "wear" and s not in skipped]
+    named = [source for source in named if failures or source != "past failures"]
     past = f"{failures:.0f} past failure{'s' * int(failures != 1)}"
     return join([past if source == "past failures" else source for source in named[:3]])
 
@@ -44,7 +45,8 @@ def explain(plan: pl.DataFrame, config: Config) -> pl.Series:
 def _reason(row: dict[str, Any], config: Config) -> str:
     if row["down"]:
         return "Down: it has failed and sent no reading since. The risk shown is after repair."
-    raised = f"Its risk is raised by {row['drivers']}." if row["drivers"] else ""
+    told = row["drivers"] and not row["blind"]  # With no readings, a sensor's effect is a guess.
+    raised = f"Its risk is raised by {row['drivers']}." if told else ""
     doubted = f"Left out, for moving away from wear: {row['doubted']}." if row["doubted"] else ""
     sentences = [_condition(row, config), doubted, raised, _advice(row, config)]
     return " ".join(filter(None, sentences))
@@ -108,7 +110,7 @@ def _advice(row: dict[str, Any], config: Config) -> str:
     if row["wanted"] and row["expected_saving"] <= 0 and config.policy.service_above is None:
         return "Nearly due: worth doing on the next trip to its station."
     if row["wanted"]:
-        return "Worth servicing, but the crew's limit is taken up by larger savings."
+        return "Worth servicing, but the crew's limit leaves no room for it."
     if row["expected_saving"] > 0:
         return "A service would pay, but its risk is under your threshold."
     if row["health"] not in ("worn", "failing"):

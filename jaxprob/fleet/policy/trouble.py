@@ -193,8 +193,9 @@ class Lookout:
         too_long = np.where(self.suspect, 1, 2) * max(layout.stale_after, layout.long_gap)
         silent = (now.quiet > too_long) & ~now.down
         silent &= np.isfinite(now.quiet) | (now.on_record > layout.stale_after)
-        # A dead probe can read as "off". Only a usage column can confirm that an asset is resting.
-        useless = (now.quiet <= layout.stale_after) & (now.readings.use != 0) & ~now.down
+        # A dead probe can read as "off", and so can a dead hour meter if it lasts beyond any rest.
+        resting = (now.readings.use == 0) & (unread <= self.tracker.longest_rest)
+        useless = (now.quiet <= layout.stale_after) & ~resting & ~now.down
         useless &= (np.minimum(unread, now.on_record) > too_long) & bool(self.tracker.conditions)
 
         sentences = [""] * len(silent)

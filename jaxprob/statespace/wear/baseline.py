@@ -48,6 +48,11 @@ class Baseline(Record):
         zeros = jnp.zeros((units, sensors))
         return cls(zeros + jnp.nan, zeros + _READING, zeros, jnp.zeros(sensors))
 
+    def forget(self, which: Array) -> Self:
+        """Learn these `(units, sensors)` levels afresh."""
+        variance = jnp.where(which, _READING, self.variance)
+        return self.replace(level=jnp.where(which, jnp.nan, self.level), variance=variance)
+
     def step(
         self, readings: Array, renewed: Array, share: bool, harm: Array
     ) -> tuple[Self, Departure]:
