@@ -25,9 +25,17 @@ class Replayed(NamedTuple):
 
 
 def furthest_wear(review: Review) -> NDArray[np.intp]:
-    """`(assets,)` of several ways to wear, the one that has gone furthest."""
-    ends = [mode.chain.heights[-1] for mode in review.model.monitor.modes]
-    return np.asarray(review.recent.wear.values[-1, :, :, 1] / np.array(ends)).argmax(1)
+    """`(assets,)` the way to wear that has gone furthest, in the riskiest part if that has one."""
+    monitor = review.model.monitor
+    ends = [mode.chain.heights[-1] for mode in monitor.modes]
+    progress = np.nan_to_num(review.recent.wear.values[-1, :, :, 1] / np.array(ends)).clip(0, 1)
+    risks = review.data.assets.select("asset").join(
+        review.plan, "asset", "left", maintain_order="left"
+    )
+    if (by_part := risks.select("^p_fail_.*$")).width:
+        riskiest = by_part.fill_null(0).to_numpy().argmax(1)
+        progress += 2 * (riskiest[:, None] == [mode.component for mode in monitor.modes])
+    return np.asarray(progress.argmax(1))
 
 
 def cost_by_services(plan: pl.DataFrame) -> tuple[Floats, int]:

@@ -24,6 +24,7 @@ from jaxprob.fleet.policy.rule import ServiceRule, wants_service
 from jaxprob.fleet.policy.trouble import Lookout, Trouble
 from jaxprob.fleet.policy.units import Terms, Units
 from jaxprob.fleet.risk.model import at_lead, remaining_life
+from jaxprob.tables import InputError
 
 _COLUMNS = (
     *("asset", "as_of", "p_fail", "action", "health", "life_mean", "life_low", "life_high"),
@@ -65,6 +66,9 @@ class Planner:
 
     def snapshot(self, as_of: float) -> Snapshot:
         """Follow the fleet from the start of its history."""
+        if self.data.sensors and as_of <= self.data.sensors.first:
+            first, asked = map(self.data.config.clock.say, (self.data.sensors.first, as_of))
+            raise InputError(f"there are no readings before {asked}; they begin at {first}")
         timeline = build_timeline(self.data, as_of, self.layout)
         return deque(follow(self.model, self.data, timeline), maxlen=1)[0]
 

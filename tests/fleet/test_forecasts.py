@@ -231,6 +231,8 @@ def test_a_tuned_rule_is_near_the_default_and_the_plan_obeys_it(pumps):
 def test_a_fit_needs_some_history(pumps):
     with pytest.raises(fleet.InputError, match="no history before 2024-01-01"):
         fleet.fit(pumps.data, until="2024-01-01")
+    with pytest.raises(fleet.InputError, match="no readings before 2023-06-01"):
+        fleet.plan(pumps.model, pumps.data, as_of="2023-06-01")
 
 
 def test_a_mistyped_installation_date_does_not_drop_a_running_asset(pumps):

@@ -15,6 +15,8 @@ from jaxprob.fleet.risk import Forecast, Inputs
 _FAILING_RISK = 0.1
 # Wear is visible once the damage index is probably this high, or the signs treble the hazard.
 _VISIBLE_WEAR, _VISIBLE_FACTOR = 1.5, 3.0
+# That index counts only if the signs multiply its part's hazard by this much.
+_MATTERS = 1.5
 # Above this risk no asset is called healthy, whatever its readings.
 _GRAVE_RISK = 0.5
 
@@ -68,10 +70,12 @@ def name_health(
     """
     hazard = found.forecast.hazard.sum(1)
     worn = found.raised_by(_VISIBLE_FACTOR) & (hazard > np.median(hazard))
+    raised = found.forecast.hazard > _MATTERS * found.forecast.sound
     for mode, own in zip(monitor.modes, state.wear, strict=True):
         heights = np.asarray(mode.chain.heights)
         visible = np.resize(heights - heights[0] > _VISIBLE_WEAR, len(own.expected))
-        worn |= visible @ own.expected > 0.5
+        # One part's wear can show in another's index, where it raises no risk.
+        worn |= (visible @ own.expected > 0.5) & raised[:, mode.component]
     # The first case that holds is taken. Where we are blind, "worn" could understate the wear.
     cases = {
         "unknown": trouble.gone | (not warns),
