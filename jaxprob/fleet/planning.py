@@ -18,7 +18,7 @@ from jaxprob.fleet.health import FleetState
 from jaxprob.fleet.migration import completed
 from jaxprob.fleet.model import FleetModel
 from jaxprob.fleet.policy import alerts, causes, inspections, reasons, schedule
-from jaxprob.fleet.policy.assessment import Assessment, name_health, risk_of
+from jaxprob.fleet.policy.assessment import RAISED, Assessment, name_health, risk_of
 from jaxprob.fleet.policy.lookahead import expect_terms
 from jaxprob.fleet.policy.rule import ServiceRule, wants_service
 from jaxprob.fleet.policy.trouble import Lookout, Trouble
@@ -176,9 +176,11 @@ class Planner:
         """What the work on each asset would save, and on which parts."""
         wanted, saving = work.parts, found.saving
         any_wanted = wanted.any(1)
-        # The part that a row speaks of: the one most worth servicing, or else the riskiest.
+        # A row speaks of one part: the most worth servicing, else the most worn, else the riskiest.
         best = np.where(wanted, saving, -np.inf).argmax(1)
-        part = np.where(any_wanted, best, found.hazard.argmax(1))
+        raised = found.forecast.hazard / found.forecast.sound
+        notable = np.where(raised.max(1) > RAISED, raised.argmax(1), found.hazard.argmax(1))
+        part = np.where(any_wanted, best, notable)
         age = moment.now.age[np.arange(len(part)), part].astype(float)
         listed: list[str | None] = [None] * len(part)
         if names := self.part_names:

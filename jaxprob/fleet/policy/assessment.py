@@ -16,7 +16,7 @@ _FAILING_RISK = 0.1
 # Wear is visible once the damage index is probably this high, or the signs treble the hazard.
 _VISIBLE_WEAR, _VISIBLE_FACTOR = 1.5, 3.0
 # That index counts only if the signs multiply its part's hazard by this much.
-_MATTERS = 1.5
+RAISED = 1.5
 # Above this risk no asset is called healthy, whatever its readings.
 _GRAVE_RISK = 0.5
 
@@ -70,7 +70,7 @@ def name_health(
     """
     hazard = found.forecast.hazard.sum(1)
     worn = found.raised_by(_VISIBLE_FACTOR) & (hazard > np.median(hazard))
-    raised = found.forecast.hazard > _MATTERS * found.forecast.sound
+    raised = found.forecast.hazard > RAISED * found.forecast.sound
     for mode, own in zip(monitor.modes, state.wear, strict=True):
         heights = np.asarray(mode.chain.heights)
         visible = np.resize(heights - heights[0] > _VISIBLE_WEAR, len(own.expected))
