@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from jaxprob._files import target_of, write_together
 
-type Kind = Literal["plan", "forecasts", "report", "evaluation", "model", "simulation"]
+type Kind = Literal["plan", "forecasts", "report", "evaluation", "repairs", "model", "simulation"]
 
 LEDGER = ".jaxprob-outputs"
 _PLAN = (
@@ -103,4 +103,4 @@ def _has_released_form(target: Path, kind: Kind, content: bytes) -> bool:
         sensors = dict.fromkeys(["vibration", "temperature", "load"], pl.Float32)
         others = {name: dtype for name, dtype in schema.items() if name != "asset"}
         return schema.get("asset") == pl.Enum and others == {"time": pl.Datetime("ms")} | sensors
-    return bool(re.fullmatch(_RELEASED_FORMS[kind], content))
+    return kind in _RELEASED_FORMS and bool(re.fullmatch(_RELEASED_FORMS[kind], content))

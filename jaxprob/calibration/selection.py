@@ -116,6 +116,12 @@ def fit(
     return source.finish(chosen)
 
 
+def refit(chosen: ChosenRepair, logits: ArrayLike, labels: ArrayLike, weights: ArrayLike) -> Repair:
+    """Fit the method that was chosen again, with no new choice, such as without one fold."""
+    data, source = check_training(logits, labels, weights, chosen.from_probs)
+    return source.finish(_candidates(*data.logits.shape)[chosen.method](data))
+
+
 def _candidates(count: int, num_classes: int) -> dict[str, _Solver]:
     simple: dict[str, _Solver] = {
         "none": lambda data: Repair(**data.input_kind),

@@ -7,7 +7,13 @@ import polars as pl
 
 from jaxprob.tables import InputError, Table
 
-_ID = r"(?i:(^|[\s_.-])(id|uid|uuid|qid|idx|index|key))$|[a-z](Id|ID)$"
+ID = r"(?i:(^|[\s_.-])(id|uid|uuid|qid|idx|index|key)|^item)$|[a-z](Id|ID)$"
+
+
+def id_columns(table: Table, names: str) -> list[str]:
+    """The column that a user named, or several with commas between them."""
+    parts = [names] if table.find(names) else names.split(",")
+    return [table.raw(part.strip()).name for part in parts]
 
 
 def paired(found: list[Table], id_name: str | None) -> tuple[list[Table], str]:
@@ -19,7 +25,7 @@ def paired(found: list[Table], id_name: str | None) -> tuple[list[Table], str]:
             raise InputError(f"{table.source} has {counts}; models are compared on the same rows")
     if len(found) == 1:
         return found, ""
-    keys = [[id_name]] if id_name else _keys(found)
+    keys = [id_columns(first, id_name)] if id_name else _keys(found)
     if not keys:
         return found, "Rows were paired by their order, since the files share no id column."
     orders = [[_order(table, first, key) for table in found] for key in keys]
@@ -44,7 +50,7 @@ def _keys(found: list[Table]) -> list[list[str]]:
 def _identifies(name: str, found: list[Table]) -> bool:
     if name.casefold() == "id":
         return True
-    named = re.search(_ID, name)
+    named = re.search(ID, name)
     if not named and found[0].raw(name).dtype != pl.String:
         return False
     first, *others = (table.text(name, required=False) for table in found)

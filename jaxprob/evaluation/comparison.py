@@ -1,70 +1,77 @@
-"""Scores with intervals, paired differences and the best repair, for models of the same rows."""
+"""Scores with intervals, paired differences and calibration, for models of the same rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-import jax
 import numpy as np
-from jax import Array
-from numpy.typing import NDArray
 
-from jaxprob import bootstrap, calibration
-from jaxprob._arrays import as_array, as_floats
+from jaxprob import calibration
+from jaxprob._arrays import check_level
 from jaxprob._progress import progress
 from jaxprob.calibration._repair import FLOOR
+from jaxprob.evaluation import _checks, _inputs, _intervals, _scores
+from jaxprob.evaluation._checks import Calibrator, Check, Trial
+from jaxprob.evaluation._intervals import Estimate, Sample
+from jaxprob.evaluation._scores import Scorers
 from jaxprob.evaluation.findings import MIN_ROWS_TO_REPAIR, summary
-from jaxprob.evaluation.predictions import Predictions
+from jaxprob.evaluation.kinds import Labels, Model, Predictions, Regression, Scores
 
-SCORES = ("log loss", "Brier score", "accuracy")
 _RARE = 0.05
 _RARE_EDGES = (0, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1)
-
-
-class Estimate(NamedTuple):
-    """A figure and its interval."""
-
-    value: float
-    low: float
-    high: float
-
-    def __str__(self) -> str:
-        decimals = int(np.clip(1 - np.floor(np.log10(self.high - self.low or 1)), 4, 9))
-        value, low, high = (f"{x:z.{decimals}f}" for x in self)
-        return f"{value} [{low}, {high}]"
-
-
-@dataclass(frozen=True)
-class Trial:
-    """A repair chosen and fitted on a random half of the rows, and judged on the other half."""
-
-    method: str
-    log_loss_change: Estimate
-    before: calibration.ReliabilityCurve
-    after: calibration.ReliabilityCurve
+_CRITERIA = "CRPS", "pinball loss", "interval score", "log loss", "RMSE"
 
 
 @dataclass(frozen=True)
 class Assessment:
-    """One model's results.
+    """One model's results. What its kind of prediction cannot give is None, or empty.
 
     Attributes:
         name: The model's.
-        scores: By name, as in `SCORES`.
+        scores: By name.
         ece: In the bins of `curve`.
-        p_value: Of `calibration.calibration_test`.
+        p_value: Of the test of calibration.
         curve: The reliability curve.
         num_floored: Rows where what happened had a probability under 1e-12, and counted as that.
-        repair: None when there are too few rows.
+        repair: None too when there are too few rows.
+        columns: The columns of probabilities, in the order in which the repair takes them.
+        checks: A regression's coverage or bias, or the precision and recall of each label.
+        trend: A regression's mean error, by the mean prediction of bins of rows.
     """
 
     name: str
     scores: dict[str, Estimate]
-    ece: Estimate
-    p_value: float
-    curve: calibration.ReliabilityCurve
-    num_floored: int
-    repair: Trial | None
+    ece: Estimate | None = None
+    p_value: float | None = None
+    curve: calibration.ReliabilityCurve | None = None
+    num_floored: int = 0
+    repair: Trial | None = None
+    columns: tuple[str, ...] = ()
+    checks: Sequence[Check] = ()
+    trend: dict[float, Estimate] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Models' scores on some rows.
+
+    Attributes:
+        scores: By model, with the leader first, and then by score.
+        differences: For each other model, its scores minus the leader's.
+        more_needed: For each model that ties with the leader, how many more rows, or clusters,
+            would tell them apart four times in five if the gap seen is the true one.
+        num_rows: How many rows have weight.
+    """
+
+    scores: dict[str, dict[str, Estimate]]
+    differences: dict[str, dict[str, Estimate]]
+    more_needed: dict[str, float]
+    num_rows: int
+
+    @property
+    def leader(self) -> str:
+        """The model that the others are set against."""
+        return next(iter(self.scores))
 
 
 @dataclass(frozen=True)
@@ -73,178 +80,194 @@ class Comparison:
 
     Attributes:
         models: Best first, by `criterion`.
-        differences: For each other model, its scores minus the best one's.
-        criterion: Log loss, or accuracy when only the top label's confidence is known.
+        ranking: The models as they stand.
+        repaired: The ranking once each classifier has its repair, if any needs one.
+        slices: A ranking for each slice, led by the model that is best overall.
+        criterion: The score that ranks the models.
+        higher_is_better: For that score.
+        unit: What a row is: "row" or "item".
         num_rows: The rows of each model.
-        num_classes: None for an event or a top label.
+        num_clusters: None if rows are independent.
+        num_classes: None unless there is a probability for each class.
         weighted: Whether rows have weights.
         rare: Whether the event is rare, and bins are spaced by ratio.
-        level: Of each interval. Those of `differences` hold together over all pairs of models.
+        level: Of each interval. Those of differences hold together over all pairs of models.
         origin: Sentences on which columns were read, and how the rows were paired.
     """
 
     models: list[Assessment]
-    differences: dict[str, dict[str, Estimate]]
+    ranking: Ranking
+    repaired: Ranking | None
+    slices: dict[str, Ranking]
     criterion: str
+    higher_is_better: bool
+    unit: str
     num_rows: int
+    num_clusters: int | None
     num_classes: int | None
     weighted: bool
     rare: bool
     level: float
     origin: tuple[str, ...] = ()
 
+    @property
+    def differences(self) -> dict[str, dict[str, Estimate]]:
+        """For each model but the best, its scores minus the best one's."""
+        return self.ranking.differences
+
+    @property
+    def repairs(self) -> dict[str, calibration.ChosenRepair]:
+        """Each classifier's repair, fitted to all the rows. Its `predict` takes probabilities."""
+        return {model.name: model.repair.fitted for model in self.models if model.repair}
+
     def __repr__(self) -> str:
         return summary(self)
 
 
+@dataclass(frozen=True)
+class _Judge:
+    """How models are ranked. Differences use `joint`, a level shared among all that are shown."""
+
+    criterion: str
+    higher_is_better: bool
+    level: float
+    joint: float
+
+    def rank(
+        self, scorers: dict[str, Scorers], sample: Sample, order: Sequence[str] = ()
+    ) -> Ranking:
+        """Score the models on a sample, best first unless an `order` is given."""
+        found = {
+            model: {name: scorer(sample) for name, scorer in own.items()}
+            for model, own in scorers.items()
+        }
+        sign = -1 if self.higher_is_better else 1
+        leader, *others = order or sorted(
+            found, key=lambda m: sign * found[m][self.criterion].value
+        )
+        scores = {
+            model: {n: _intervals.estimate(x, sample, self.level) for n, x in found[model].items()}
+            for model in (leader, *others)
+        }
+        differences = {
+            model: {
+                name: _intervals.difference(own.minus(found[leader][name]), sample, self.joint)
+                for name, own in found[model].items()
+                if name in found[leader]
+            }
+            for model in others
+        }
+        more = {
+            model: _intervals.more_needed(gaps[self.criterion], sample, self.joint)
+            for model, gaps in differences.items()
+            if not gaps[self.criterion].excludes(0)
+        }
+        return Ranking(scores, differences, more, len(sample.rows))
+
+
 def compare(
-    models: Sequence[Predictions],
+    models: Sequence[Model],
     *,
     level: float = 0.95,
     num_bins: int | None = None,
     seed: int = 0,
 ) -> Comparison:
-    """Assess models that forecast the same independent rows, under the first one's weights.
+    """Assess models that predict the same rows, under the first one's weights, clusters and slices.
 
     Args:
-        models: Such as from `read_predictions`.
+        models: `Predictions`, `Labels`, `Regression`s or `Scores`, as from `read_predictions`.
         level: The confidence level.
-        num_bins: Equal-width bins. By default there are 15, but an event that is forecast under 5%
-            of the time gets two for each power of ten.
-        seed: Fixes the resamples and the split.
+        num_bins: Equal-width bins for probabilities. By default there are 15, but an event that is
+            forecast under 5% of the time gets two for each power of ten.
+        seed: Fixes the test of calibration, and the folds on which repairs are judged.
+
+    Returns:
+        The results, which print as a verdict and tables. `report.evaluation_page` draws them.
     """
-    models = _comparable(models)
-    first, key = models[0], jax.random.key(seed)
-    is_event = first.probs.ndim == 1 and not first.top_only
-    rare = num_bins is None and is_event and min(float(m.probs.mean()) for m in models) < _RARE
-    binning = {"bins": _RARE_EDGES} if rare else {"num_bins": 15 if num_bins is None else num_bins}
-    weights = np.ones(len(first.labels)) if first.weights is None else first.weights
-    rows = {model.name: _row_scores(model) for model in models}
-    assessed = [
-        _assess(model, rows[model.name], weights, binning, level, seed)
-        for model in progress(models, "Assessing models")
-    ]
-    criterion, sign = ("accuracy", -1) if first.top_only else ("log loss", 1)
-    assessed.sort(key=lambda model: sign * model.scores[criterion].value)
-    # The best was picked by looking, so the level is shared among all the pairs there could be.
-    joint = 1 - (1 - level) / max(len(models) * (len(models) - 1) // 2, 1)
-    differences = {
-        model.name: _estimates(key, [rows[model.name], rows[assessed[0].name]], weights, joint)
-        for model in assessed[1:]
-    }
-    classes = first.probs.shape[1] if first.probs.ndim == 2 else None
-    weighted = first.weights is not None
-    origin = tuple(dict.fromkeys(sentence for model in models for sentence in model.origin))
+    check_level(level)
+    models = _inputs.comparable(models)
+    first, scorers = models[0], _scores.scorers(models)
+    weights, sample, slices = _inputs.samples(first)
+    criterion = _criterion(first, scorers)
+    higher = criterion in _scores.HIGHER_IS_BETTER and not getattr(first, "lower_is_better", False)
+    # The best is picked by looking, so the level is shared among all the pairs there could be.
+    pairs = max(len(models) * (len(models) - 1) // 2, 1)
+    judge = _Judge(criterion, higher, level, 1 - (1 - level) / pairs)
+    ranking = judge.rank(scorers, sample)
+
+    rare = num_bins is None and any(map(_is_rare_event, models))
+    binning: dict[str, Any] = {"num_bins": 15 if num_bins is None else num_bins}
+    calibrator = Calibrator(
+        sample, weights, {"bins": _RARE_EDGES} if rare else binning, level, seed
+    )
+    assessed, repaired = {}, {}
+    for model in progress(models, "Assessing models"):
+        assessed[model.name], better = _assess(model, ranking.scores[model.name], calibrator)
+        if better is not None:
+            repaired[model.name] = _scores.of_probabilities(better)
+
+    by_slice = replace(judge, joint=1 - (1 - judge.joint) / max(len(slices), 1))
+    order = list(ranking.scores)
+    classes = first.probs.shape[1:] if isinstance(first, Predictions) else ()
     return Comparison(
-        assessed, differences, criterion, len(first.labels), classes, weighted, rare, level, origin
+        models=[assessed[name] for name in order],
+        ranking=ranking,
+        repaired=judge.rank(scorers | repaired, sample) if repaired else None,
+        slices={name: by_slice.rank(scorers, own, order) for name, own in slices.items()},
+        criterion=criterion,
+        higher_is_better=higher,
+        unit="item" if isinstance(first, Scores) else "row",
+        num_rows=len(weights),
+        num_clusters=None if sample.clusters is None else sample.num_units,
+        num_classes=classes[0] if classes else None,
+        weighted=first.weights is not None,
+        rare=rare,
+        level=level,
+        origin=tuple(dict.fromkeys(sentence for model in models for sentence in model.origin)),
     )
 
 
-def _comparable(models: Sequence[Predictions]) -> list[Predictions]:
-    names = [model.name for model in models]
-    if not names or len(set(names)) < len(names):
-        raise ValueError(f"need one or more models, each with its own name; got {names}")
-    if len({model.top_only for model in models}) > 1:
-        raise ValueError("confidences in a top label cannot be compared with full probabilities")
-    models = list(map(_as_arrays, models))
-    if any(model.probs.ndim == 2 for model in models):
-        models = [
-            replace(m, probs=np.stack([1 - m.probs, m.probs], axis=1)) if m.probs.ndim == 1 else m
-            for m in models
-        ]
-    if len({model.probs.shape for model in models}) > 1:
-        shapes = ", ".join(f"{model.name} {model.probs.shape}" for model in models)
-        raise ValueError(f"models must have the same rows and classes; got {shapes}")
-    first = models[0]
-    if not first.top_only and (
-        others := [m.name for m in models if not np.array_equal(m.labels, first.labels)]
-    ):
-        raise ValueError(f"the labels of {others} differ from those of {first.name!r}")
-    return list(models)
+def _criterion(first: Model, scorers: dict[str, Scorers]) -> str:
+    if isinstance(first, Predictions) and first.top_only:
+        return "accuracy"
+    shared = [name for name in scorers[first.name] if all(name in own for own in scorers.values())]
+    proper = [name for name in _CRITERIA if name in shared]
+    if isinstance(first, Regression) and not proper and len(scorers) > 1:
+        raise ValueError(
+            "these regressions share no proper score: give each a point prediction, the same "
+            "quantiles, or intervals and the share that they should hold (--coverage)"
+        )
+    return (proper or shared)[0]
 
 
-def _as_arrays(model: Predictions) -> Predictions:
-    weights = model.weights
-    return replace(
-        model,
-        probs=np.asarray(as_floats(model.probs, "probs", ndim=(1, 2))),
-        labels=np.asarray(as_array(model.labels, "labels", ndim=1)),
-        weights=None if weights is None else np.asarray(as_floats(weights, "weights", ndim=1)),
-    )
-
-
-def _row_scores(model: Predictions) -> NDArray[Any]:
-    forecasts = model.probs, model.labels
-    right = model.labels if model.top_only else calibration.accuracy(*forecasts, per_row=True)
-    losses = calibration.log_loss(*forecasts, floor=FLOOR, per_row=True)
-    return np.stack([losses, calibration.brier_score(*forecasts, per_row=True), right], axis=1)
+def _is_rare_event(model: Model) -> bool:
+    if not isinstance(model, Predictions) or model.top_only:
+        return False
+    return bool(model.probs.ndim == 1 and model.probs.mean() < _RARE)
 
 
 def _assess(
-    model: Predictions,
-    rows: NDArray[Any],
-    weights: NDArray[Any],
-    binning: dict[str, Any],
-    level: float,
-    seed: int,
-) -> Assessment:
-    forecasts, key = (model.probs, model.labels), jax.random.key(seed)
-    options: dict[str, Any] = binning | {"weights": weights}
-    curve = calibration.reliability_curve(*forecasts, level=level, **options)
-    low, high = calibration.ece_interval(*forecasts, level=level, **options)
-    enough = np.count_nonzero(weights) >= MIN_ROWS_TO_REPAIR
-    return Assessment(
-        name=model.name,
-        scores=_estimates(key, [rows], weights, level),
-        ece=Estimate(float(curve.ece), float(low), float(high)),
-        p_value=float(calibration.calibration_test(key, *forecasts, **options).p_value),
+    model: Model, scores: dict[str, Estimate], calibrator: Calibrator
+) -> tuple[Assessment, Predictions | None]:
+    """A model's checks, and its predictions once repaired, if they need that."""
+    found, on = Assessment(model.name, scores), (calibrator.sample, calibrator.level)
+    if isinstance(model, Regression):
+        checks = _checks.of_regression(model, *on)
+        return replace(found, checks=checks, trend=_checks.trend(model, *on)), None
+    if isinstance(model, Labels):
+        return replace(found, checks=_checks.of_labels(model, *on)), None
+    if isinstance(model, Scores):
+        return found, None
+    curve, trial, repaired = calibrator.curve(model), None, model
+    if len(calibrator.sample.rows) >= MIN_ROWS_TO_REPAIR:
+        trial, repaired = calibrator.repair(model, curve)
+    found = replace(
+        found,
+        ece=calibrator.ece(model, float(curve.ece)),
+        p_value=calibrator.p_value(model),
         curve=curve,
-        num_floored=int((rows[:, 0] >= -np.log(FLOOR) - 1e-5).sum()),
-        repair=_try_repair(model, rows, weights, binning, level, seed) if enough else None,
+        num_floored=int((_scores.log_losses(model) >= -np.log(FLOOR) - 1e-5).sum()),
+        repair=trial,
+        columns=model.columns,
     )
-
-
-def _try_repair(
-    model: Predictions,
-    rows: NDArray[Any],
-    weights: NDArray[Any],
-    binning: dict[str, Any],
-    level: float,
-    seed: int,
-) -> Trial:
-    train, test = np.array_split(
-        np.random.default_rng(seed).permutation(np.flatnonzero(weights)), 2
-    )
-    fitted = calibration.fit(
-        model.probs[train], model.labels[train], weights=weights[train], from_probs=True, seed=seed
-    )
-    # Weights of zero hide the training half and keep the shapes, so nothing compiles again.
-    held_out = weights * np.isin(np.arange(len(rows)), test)
-    repaired = model
-    if fitted.method != "none":
-        repaired = replace(model, probs=np.asarray(fitted.predict(model.probs), float))
-    before, after = (
-        calibration.reliability_curve(m.probs, m.labels, weights=held_out, level=level, **binning)
-        for m in (model, repaired)
-    )
-    changes = _estimates(jax.random.key(seed), [_row_scores(repaired), rows], held_out, level)
-    return Trial(fitted.method, changes["log loss"], before, after)
-
-
-def _estimates(
-    key: Array, rows: list[NDArray[Any]], weights: NDArray[Any], level: float
-) -> dict[str, Estimate]:
-    """Intervals for one model's mean scores, or for the first's minus the second's."""
-    count, shares = len(weights), weights / weights.max()
-    data = [
-        np.column_stack([scores * shares[:, None], shares]).astype(np.float32) for scores in rows
-    ]
-    method: Any = bootstrap.interval if len(rows) == 1 else bootstrap.difference
-    found = method(key, *data, _weighted_means, level, int(np.clip(4e7 // count, 2000, 10_000)))
-    figures = np.array([found.estimate, found.low, found.high]).T.tolist()
-    return {name: Estimate(*figure) for name, figure in zip(SCORES, figures, strict=True)}
-
-
-def _weighted_means(rows: Array) -> Array:
-    totals = rows.sum(axis=0)
-    return totals[:-1] / totals[-1]
+    return found, None if repaired is model else repaired

@@ -35,7 +35,7 @@ def test_two_files_are_compared_in_text_and_on_a_page(tmp_path):
     assert re.search(r"honest .* no fault found\n<b>sharp .* miscalibrated", printed)
     assert re.search(r"honest +none.*\n<b>sharp +temperature +-0", printed)
     page = out.read_text()
-    assert ("<b>" in page, "&lt;b&gt;sharp" in page, page.count("<img")) == (False, True, 3)
+    assert ("<b>" in page, "&lt;b&gt;sharp" in page, page.count("<img")) == (False, True, 7)
 
 
 def test_the_report_never_replaces_a_data_file(tmp_path):

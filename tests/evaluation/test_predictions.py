@@ -2,21 +2,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from jaxprob.evaluation import Columns, read_predictions
+from jaxprob.evaluation import read_predictions
 from jaxprob.tables import InputError
 
 PROBS = np.array([[0.7, 0.2, 0.1], [0.25, 0.25, 0.5]])
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read_texts(*texts, **columns):
-        paths = [tmp_path / f"model{i}.csv" for i in range(len(texts))]
-        for path, text in zip(paths, texts, strict=True):
-            path.write_text(text.replace("|", "\n"))
-        return read_predictions(paths, Columns(**columns))
-
-    return read_texts
 
 
 @pytest.mark.parametrize(
@@ -30,6 +19,9 @@ def read(tmp_path):
         ("mail,score|spam,0.9|ham,0.25", {"label": "mail", "probs": ["score"], "positive": "Spam"}),
         ("label,pred,confidence|cat,Cat,0.9|dog,cat,0.25", {}),
         ("correct,confidence|1,0.9|0,0.25", {}),
+        ("y_true,y_score|1,0.9|0,0.25", {}),
+        ("y_true,y_pred,y_score|1,1,2.1972246|0,0,-1.0986123", {}),
+        ("y_true,y_pred|1,0.9|0,0.25", {}),
     ],
 )
 def test_an_event_as_people_write_it(read, text, columns):
@@ -43,6 +35,10 @@ def test_an_event_as_people_write_it(read, text, columns):
     [
         "prob_z,prob_b,prob_c,label|0.1,0.7,0.2,B|0.5,0.25,0.25,z",
         "p1,p2,p10,y|0.7,0.2,0.1,1|0.25,0.25,0.5,10.0",
+        "label,ant,Bee,cow,size|ant,0.7,0.2,0.1,3|cow,0.25,0.25,0.5,4",
+        "y,0,1,2|0,0.7,0.2,0.1|2,0.25,0.25,0.5",
+        "y,a_prob,b_prob,c_prob|a,0.7,0.2,0.1|c,0.25,0.25,0.5",
+        "y,y_score_0,y_score_1,y_score_2|0,0.7,0.2,0.1|2,0.25,0.25,0.5",
         "P(A),P(B),P(C),y|0.7,0.2,0.1,a|0.25,0.25,0.5,c",
     ],
 )
