@@ -103,13 +103,13 @@ class Problem(NamedTuple):
     """A posterior, as an argument for compiled code.
 
     Attributes:
-        read: Maps a position to its `Reading`.
+        read: Maps a position to its `Reading`. It is a `Traced`, or stands for one.
         idle: Marks the coordinates on which nothing depends, such as those that `obs_mask` adds
             for rows that were observed. They get a standard normal, since a flat density has no
             posterior. None if there are none.
     """
 
-    read: Traced
+    read: Any
     idle: Array | None = None
 
     def __call__(self, position: Array) -> Reading:
@@ -146,7 +146,7 @@ def pose(call: Call, init: Mapping[str, AnyArray]) -> tuple[Problem, Survey]:
         if np.isnan(start).any():
             raise ValueError(f"init for {name!r} is outside the support of its prior")
     with tracing():
-        read = trace(lambda x: _read(call, found.layout, x), found.centre, differentiated=True)
+        read = trace(lambda x: read_at(call, found.layout, x), found.centre, differentiated=True)
     problem = Problem(jax.device_put(read))
     if any(found.masked.values()):
         problem = problem._replace(idle=_find_idle(problem, found))
@@ -221,7 +221,8 @@ def run(model: Any, layout: Layout, position: Array) -> tuple[Array, Sites]:
     return -potential_energy(recorded, (), {}, layout.split(position)), recorded.trace
 
 
-def _read(call: Call, layout: Layout, position: Array) -> Reading:
+def read_at(call: Call, layout: Layout, position: Array) -> Reading:
+    """All that is kept of the model at a position."""
     log_density, sites = run(call, layout, position)
     latent = [sites[name] for name, _ in layout.shapes]
     observed = list(filter(is_observed, sites.values()))

@@ -1,6 +1,6 @@
 """Compare models by how well they would predict data left out: PSIS-LOO, by row or by group."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -20,6 +20,7 @@ _LEAST_DIFFERENCE = 4.0
 """Below this, models predict alike and the standard error of their difference is unreliable."""
 
 _BLOCK = 250_000
+LEAVE_FUTURE_OUT = "leave-future-out"
 
 
 class Loo(Record):
@@ -32,7 +33,11 @@ class Loo(Record):
         pointwise: `(units,)` each unit's share of `elpd`.
         pareto_k: `(units,)` above `good_k`, that unit's share is unreliable and likely too high.
         good_k: The threshold, which depends on the number of draws.
-        high_k: How many units are above it.
+        high_k: How many units are above it. A unit that was refitted has a k of 0.
+        method: How data were left out.
+        units: "rows", "groups" or "times".
+        num_refits: How many fits `cross_validate` made.
+        num_doubtful: Of those, how many had over 1% of divergences, or chains that disagree.
     """
 
     elpd: float
@@ -42,6 +47,10 @@ class Loo(Record):
     pareto_k: NDArray[Any]
     good_k: float
     high_k: int
+    method: str = "leave-one-out"
+    units: str = "rows"
+    num_refits: int = 0
+    num_doubtful: int = 0
 
 
 class Comparison(Record):
@@ -56,6 +65,8 @@ class Comparison(Record):
         verdict: The conclusion in words.
         loo: Each model's full result.
         diagnoses: Whether each fit can be trusted.
+        margin: How far behind the best it must be for that to count.
+        keep: `best`, or else the simplest of those that tie, preferring fits that can be trusted.
     """
 
     elpd: dict[str, float]
@@ -66,6 +77,8 @@ class Comparison(Record):
     verdict: str
     loo: dict[str, Loo]
     diagnoses: dict[str, Diagnosis]
+    margin: dict[str, float] | None = None
+    keep: str | None = None
 
     def __repr__(self) -> str:
         width = max(map(len, ["model", *self.elpd]))
@@ -92,7 +105,7 @@ def loo(tree: DataTree, *, groups: ArrayLike | None = None, site: str | None = N
     draws = array.shape[0] * array.shape[1]
     terms = array.reshape(draws, -1)
     if groups is not None:
-        terms = _by_group(terms, groups, array.shape[2:])
+        terms = by_unit(terms, unit_codes(groups, array.shape[2:]))
     good_k, ratios = _psis.good_k(draws), importance_ratios(tree)
     trusted = ratios is not None and _psis.smoothed(ratios[None])[1][0] <= good_k
     correction = ratios if ratios is not None and trusted else np.zeros(draws)
@@ -100,18 +113,26 @@ def loo(tree: DataTree, *, groups: ArrayLike | None = None, site: str | None = N
     pointwise, within, k = np.hstack(in_threads(lambda x: _leave_out(x.T, correction), blocks))
     with np.errstate(invalid="ignore"):
         p = float((within - pointwise).sum())
-    return Loo(
-        float(pointwise.sum()), _se(pointwise), p, pointwise, k, good_k, int((k > good_k).sum())
-    )
+    total, error = float(pointwise.sum()), standard_error(pointwise)
+    units = "rows" if groups is None else "groups"
+    return Loo(total, error, p, pointwise, k, good_k, int((k > good_k).sum()), units=units)
 
 
-def _by_group(terms: NDArray[Any], groups: ArrayLike, shape: tuple[int, ...]) -> NDArray[Any]:
+def unit_codes(groups: ArrayLike | None, shape: tuple[int, ...]) -> NDArray[np.intp]:
+    """For terms of this shape, the number of the unit that each is in."""
+    if groups is None:
+        return np.arange(np.prod(shape, dtype=int)).reshape(shape)
     names = as_labels(groups, "groups")
     if names.shape not in (shape, shape[:1]):
         raise ValueError(f"groups must have shape {shape}, one label a row; got {names.shape}")
-    codes = np.unique(names.ravel(), return_inverse=True)[1].repeat(terms.shape[1] // names.size)
-    members = sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
-    blocks = np.array_split(terms, -(-terms.size // _BLOCK))
+    codes = np.unique(names.ravel(), return_inverse=True)[1]
+    return codes.repeat(np.prod(shape, dtype=int) // names.size).reshape(shape)
+
+
+def by_unit(terms: NDArray[Any], codes: NDArray[np.intp]) -> NDArray[Any]:
+    """Sum `(draws, terms)` log likelihoods within each unit."""
+    members = sparse.csr_array((np.ones(codes.size), (np.arange(codes.size), codes.ravel())))
+    blocks = np.array_split(terms, min(-(-terms.size // _BLOCK), len(terms)))
     return np.concatenate([block @ members for block in blocks])
 
 
@@ -127,69 +148,115 @@ def _leave_out(terms: NDArray[Any], correction: NDArray[Any]) -> NDArray[Any]:
 
 
 @np.errstate(invalid="ignore")
-def _se(pointwise: NDArray[Any]) -> float:
+def standard_error(pointwise: NDArray[Any]) -> float:
+    """Of the sum over independent units."""
     return float(np.sqrt(len(pointwise) * pointwise.var(ddof=1))) if len(pointwise) > 1 else np.inf
 
 
 def compare(
-    fits: Mapping[str, DataTree], *, groups: ArrayLike | None = None, site: str | None = None
+    fits: Mapping[str, DataTree],
+    *,
+    groups: ArrayLike | None = None,
+    site: str | None = None,
+    scores: Mapping[str, Loo] | None = None,
 ) -> Comparison:
     """Rank fits of the same data by `loo`, and say whether the ranking means anything.
 
     A model is clearly best if it leads every other by 4 and by more than a 95% interval, and still
     does without the units on which its own estimate is unreliable.
+
+    Args:
+        fits: By name.
+        groups: As for `loo`.
+        site: As for `loo`.
+        scores: Results of `cross_validate`, by the name of their fit, to use in place of `loo`.
+
+    Returns:
+        The ranking, with a verdict and the model to keep.
     """
     if len(fits) < 2:
         raise ValueError("compare needs at least two fits; for one, use loo")
-    scores = {name: loo(tree, groups=groups, site=site) for name, tree in fits.items()}
-    _require_same_data(fits, scores, site)
-    scores = dict(sorted(scores.items(), key=lambda item: -item[1].elpd))
-    (top, leader), *others = scores.items()
+    given = dict(scores or {})
+    if unknown := given.keys() - fits.keys():
+        raise ValueError(f"scores names {sorted(unknown)}; the fits are {list(fits)}")
+    found = {n: given.get(n) or loo(tree, groups=groups, site=site) for n, tree in fits.items()}
+    _require_same_data(fits, found, site)
+    found = dict(sorted(found.items(), key=lambda item: -item[1].elpd))
+    top, leader = next(iter(found.items()))
     with np.errstate(invalid="ignore"):
-        gaps = {name: score.pointwise - leader.pointwise for name, score in scores.items()}
+        gaps = {name: score.pointwise - leader.pointwise for name, score in found.items()}
     reliable = leader.pareto_k <= leader.good_k
-    close = [
-        name for name, _ in others if not (_behind(gaps[name]) and _behind(gaps[name][reliable]))
-    ]
-    diagnoses = {name: diagnose(fits[name]) for name in scores}
+    margins = {name: _margin(gap, reliable) if name != top else 0.0 for name, gap in gaps.items()}
+    close = [name for name, gap in gaps.items() if not gap.sum() < -margins[name]]
+    diagnoses = {name: diagnose(fits[name]) for name in found}
+    keep = min(close or [top], key=lambda name: (not diagnoses[name].trusted, found[name].p))
+    ties = {name: gaps[name] for name in close if name != top}
     return Comparison(
-        {name: score.elpd for name, score in scores.items()},
-        {name: float(gap.sum()) for name, gap in gaps.items()},
-        {name: _se(gap) for name, gap in gaps.items()},
-        {name: score.high_k for name, score in scores.items()},
-        None if close else top,
-        _verdict(scores, diagnoses, close, "rows" if groups is None else "groups"),
-        scores,
-        diagnoses,
+        elpd={name: score.elpd for name, score in found.items()},
+        difference={name: float(gap.sum()) for name, gap in gaps.items()},
+        difference_se={name: standard_error(gap) for name, gap in gaps.items()},
+        high_k={name: score.high_k for name, score in found.items()},
+        best=None if ties else top,
+        verdict=" ".join([*_standing(found, ties, keep), *_cautions(found, diagnoses)]),
+        loo=found,
+        diagnoses=diagnoses,
+        margin=margins,
+        keep=keep,
     )
 
 
-def _verdict(
-    scores: dict[str, Loo], diagnoses: dict[str, Diagnosis], close: list[str], units: str
-) -> str:
-    top = next(iter(scores))
-    sentences = [f"{top} predicts new {units} best, by more than chance."]
-    if close:
-        sentences = [f"The data cannot tell {top} from {' or '.join(close)}."]
+def _chance(gaps: NDArray[Any]) -> float:
+    """Half the width of a 95% interval for their sum."""
+    if len(gaps) < 2:
+        return np.inf
+    return float(special.stdtrit(len(gaps) - 1, 0.975) * standard_error(gaps))
+
+
+def _margin(gaps: NDArray[Any], reliable: NDArray[np.bool_]) -> float:
+    """How far behind a model must be for that to hold with and without the unreliable units."""
+    with_all, without = (np.fmax(_LEAST_DIFFERENCE, _chance(x)) for x in (gaps, gaps[reliable]))
+    return float(np.fmax(with_all, without - gaps[~reliable].sum()))
+
+
+def _standing(scores: dict[str, Loo], ties: dict[str, NDArray[Any]], keep: str) -> Iterator[str]:
+    top, leader = next(iter(scores.items()))
+    if not ties:
+        units = f"{'later' if leader.method == LEAVE_FUTURE_OUT else 'new'} {leader.units}"
+        yield f"{top} predicts {units} best, by more than chance."
+        return
+    for name, gaps in ties.items():
+        lead, chance = abs(gaps.sum()), _chance(gaps)
+        if lead <= chance:
+            reason = f"is within the {chance:.1f} that chance could give"
+        elif lead <= _LEAST_DIFFERENCE:
+            reason = "is under 4, which is too small to matter or to measure well"
+        else:
+            reason = f"rests on {leader.units} where its Pareto k is high"
+        yield f"The data cannot tell {top} from {name}: its lead of {lead:.1f} {reason}."
+    simplest = all(scores[keep].p <= scores[name].p for name in (top, *ties))
+    why = "has the fewest effective parameters" if simplest else "passed its checks"
+    yield f"Keep {keep}, which {why}, unless you need what another describes."
+
+
+def _cautions(scores: dict[str, Loo], diagnoses: dict[str, Diagnosis]) -> Iterator[str]:
     for name, score in scores.items():
         if score.high_k:
-            share = f"{score.high_k:,} of {len(score.pareto_k):,} {units}"
-            sentences.append(f"The score of {name} may be too good: Pareto k is high for {share}.")
+            share = f"{score.high_k:,} of {len(score.pareto_k):,} {score.units}"
+            yield f"The score of {name} may be too good: Pareto k is high for {share}."
+        if score.num_doubtful:
+            yield f"{score.num_doubtful} of the {score.num_refits} refits of {name} are doubtful."
         if not diagnoses[name].trusted:
-            sentences.append(f"The fit of {name} failed its checks.")
-    return " ".join(sentences)
-
-
-def _behind(gaps: NDArray[Any]) -> bool:
-    if len(gaps) < 2:
-        return False
-    margin = np.fmax(_LEAST_DIFFERENCE, special.stdtrit(len(gaps) - 1, 0.975) * _se(gaps))
-    return bool(gaps.sum() < -margin)
+            yield f"The fit of {name} failed its checks."
+    if any(score.high_k for score in scores.values()):
+        yield "inference.cross_validate replaces such scores by exact refits."
 
 
 def _require_same_data(
     fits: Mapping[str, DataTree], scores: dict[str, Loo], site: str | None
 ) -> None:
+    methods = {name: f"{score.method} of {score.units}" for name, score in scores.items()}
+    if len(set(methods.values())) > 1:
+        raise ValueError(f"the fits must be scored alike; got {methods}")
     counts = {name: len(score.pointwise) for name, score in scores.items()}
     if len(set(counts.values())) > 1:
         raise ValueError(f"the fits must share their observations; their numbers are {counts}")

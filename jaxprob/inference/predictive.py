@@ -76,7 +76,7 @@ def simulate(
     call = Call(model, args, kwargs)
     if posterior is not None:
         call = _draws.as_fitted(call, posterior)
-    action = partial(with_arrays_if_needed, partial(_simulate, posterior, num_samples, seed))
+    action = partial(with_arrays_if_needed, partial(draw_sites, posterior, num_samples, seed))
     values, observed, dims = at_needed_precision(action, call, float64=_draws.is_float64(posterior))
     count = min((len(x) for x in jax.tree.leaves(values)), default=0)
     shape = (1, count) if posterior is None else _draws.count_draws(posterior)
@@ -109,7 +109,7 @@ def _was_fitted_to(fit: DataTree, data: Any) -> bool:
     )
 
 
-def _simulate(
+def draw_sites(
     posterior: DataTree | None, count: int | None, seed: int, call: Call
 ) -> tuple[Sites, Sites, Plates]:
     """Draws of the sites that the fit lacks, the observed data, and the plates of both."""

@@ -15,12 +15,12 @@ _HIGHEST_K = 3.0
 
 
 def elpd_differences(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
-    """Draw how far each model is behind the best, with two standard errors either way."""
-    gaps, errors = (
-        np.array(list(x.values())) for x in (comparison.difference, comparison.difference_se)
-    )
-    gaps = np.where(np.isfinite(gaps + errors), gaps, np.nan)
-    ax = draw_rows(ax, comparison.elpd, gaps, gaps - 2 * errors, gaps + 2 * errors)
+    """Draw how far each model is behind the best, with a bar that reaches 0 if it ties."""
+    margins = comparison.margin or {name: 2 * se for name, se in comparison.difference_se.items()}
+    gaps, reach = (np.array(list(x.values())) for x in (comparison.difference, margins))
+    gaps = np.where(np.isfinite(gaps), gaps, np.nan)
+    reach = np.where(np.isfinite(reach), reach, abs(gaps))
+    ax = draw_rows(ax, comparison.elpd, gaps, gaps - reach, gaps + reach)
     ax.axvline(0, color=GREY, linewidth=0.8)
     ax.set_xlabel("elpd minus the best model's")
     return ax

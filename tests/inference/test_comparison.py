@@ -56,7 +56,7 @@ def test_verdicts(tmp_path):
     assert (clear.best, list(clear.elpd)) == ("right", ["right", "wide"])
     close = inference.compare({"a": exact_fit(1.0), "b": exact_fit(1.1), "c": exact_fit(3.0)})
     assert close.best is None
-    assert close.verdict == "The data cannot tell a from b."
+    assert close.verdict.startswith("The data cannot tell a from b: its lead of 1.5 is under 4")
     storage.save(tmp_path / "found.npz", close)
     assert str(storage.load(tmp_path / "found.npz")) == str(close)
     wild = -(np.random.default_rng(0).normal(0, 3, (4, 500)) ** 2)

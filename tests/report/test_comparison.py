@@ -33,3 +33,23 @@ def test_the_page_is_self_contained_and_keeps_names_as_text(tmp_path):
     assert f"{found.elpd['plain']:.1f} ± " in page
     assert "<script" not in page
     assert re.findall(r'(?:src|href)="(\w+):', page) == ["data"] * 4
+
+
+def test_a_tie_has_its_reason_and_advice_and_short_labels(open_page, tmp_path):
+    rng = np.random.default_rng(0)
+    terms, knots = rng.normal(-1, 0.1, (4, 500, 50)), [0.0, 0.7092875242233276]
+
+    def tree(terms):
+        groups = {"posterior": {"baseline": rng.normal(size=(4, 500, 2))}}
+        groups |= {"log_likelihood": {"y": terms}}
+        return az.from_dict(groups, coords={"knot": knots}, dims={"baseline": ["knot"]})
+
+    fits = {"bendy": tree(terms), "plain": tree(terms.mean((0, 1)) - 0.05 + 0 * terms)}
+    found = compare_models(fits, tmp_path / "report.html")
+    # The gap is many standard errors, and the bar that is drawn still reaches zero.
+    assert 10 * found.difference_se["plain"] < -found.difference["plain"] < found.margin["plain"]
+    page = open_page(tmp_path / "report.html", width=390)
+    assert re.search("is under 4.*Keep plain", page.locator(".lead").inner_text())
+    assert page.get_by_role("cell", name="baseline[0.709]", exact=True).count() == 2
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth)")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
