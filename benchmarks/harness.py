@@ -21,6 +21,7 @@ ENVIRONMENTS = {
     "nutpie": ("3.13", "pymc", "nutpie"),
     "particles": ("3.11", "particles"),
     "statespace": ("3.13", "statsmodels", "lifelines"),
+    "survival": ("3.13", "lifelines", "scikit-survival"),
     "tinygp": ("3.13", "tinygp", "scipy"),
 }
 """Each peer environment's Python version and requirements."""

@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # For editors, which complete only what they can see.
         report,
         statespace,
         storage,
+        survival,
         tables,
     )
 
@@ -45,6 +46,7 @@ __all__ = [
     "report",
     "statespace",
     "storage",
+    "survival",
     "tables",
 ]
 __getattr__ = lazy(__name__, __all__)

@@ -18,6 +18,7 @@ from jaxprob.deep.ensembles import Ensemble, fit_ensemble, fit_network
 from jaxprob.deep.evaluation import ClassReport, RegressionReport, evaluate
 from jaxprob.deep.gaussians import GaussianWeights, fit_swag, fit_variational
 from jaxprob.deep.laplace import NetworkLaplace, fit_laplace, fit_laplace_features
+from jaxprob.deep.mixtures import MixturePrediction
 from jaxprob.deep.posterior import Posterior
 from jaxprob.deep.predictions import (
     ClassPrediction,
@@ -41,6 +42,7 @@ __all__ = [
     "Ensemble",
     "GaussianWeights",
     "Laplace",
+    "MixturePrediction",
     "NetworkLaplace",
     "Posterior",
     "RegressionPrediction",

@@ -4,7 +4,8 @@ Coefficients are `(d, k)`. Curvature is held as eigenvectors and eigenvalues, so
 prior precision costs one division.
 """
 
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from jax import Array
 from jaxprob._optimize import minimize
 from jaxprob._precision import exact_products
 from jaxprob._record import Record, static
-from jaxprob.deep._likelihoods import as_logits, class_nll
+from jaxprob.deep._likelihoods import as_logits, class_nll, family_of
 
 type Structure = Literal["full", "kron", "kron-diagonal"]
 
@@ -110,17 +111,68 @@ def fit_categorical(
     num_outputs: int,
     structure: Structure,
 ) -> Fit:
-    """Likewise. Without a head, alternate between finding the mode and tuning the prior."""
-    count, unit_noise = len(labels), jnp.ones((), design.dtype)
+    """Likewise, for a classifier."""
     spectrum = None if structure == "full" else _eigen(design.T @ design)
-    natural = jnp.maximum(jnp.square(design).sum() / count, 1e-30)
 
     def nll(weights: Array) -> Array:
-        return count * class_nll(design @ weights, labels)
+        return len(labels) * class_nll(design @ weights, labels)
+
+    def curvature_at(weights: Array) -> Curvature:
+        probs = jax.nn.softmax(as_logits(design @ weights))[:, -num_outputs:]
+        return _full(design, probs) if spectrum is None else _kron(spectrum, probs, structure)
+
+    return _fit(design, nll, curvature_at, head, prior_precision, num_outputs)
+
+
+@jax.jit(static_argnames=("num_outputs", "likelihood"))
+@exact_products
+def fit_family(
+    design: Array,
+    y: Array,
+    offset: Array,
+    head: Array | None,
+    prior_precision: Array | None,
+    num_outputs: int,
+    likelihood: Any,
+) -> Fit:
+    """Likewise, for any distribution of the `(n, k)` outputs plus `offset`."""
+
+    def of_outputs(outputs: Array) -> Array:
+        return -jnp.sum(family_of(likelihood)(as_outputs(outputs + offset)).log_prob(y))
+
+    def curvature_at(weights: Array) -> Curvature:
+        # Rows are independent, so one product for each output gives all their Hessians.
+        _, product = jax.linearize(jax.grad(of_outputs), design @ weights)
+        unit = jnp.eye(num_outputs, dtype=design.dtype)[:, None] + jnp.zeros_like(design[:, :1])
+        hessian = jnp.einsum("nd,knj,ne->dkej", design, jax.vmap(product)(unit), design)
+        values, axes = _eigen(hessian.reshape(weights.size, -1))
+        return Curvature(values.reshape(weights.shape), axes, None, "full")
+
+    def nll(weights: Array) -> Array:
+        return of_outputs(design @ weights).astype(design.dtype)
+
+    return _fit(design, nll, curvature_at, head, prior_precision, num_outputs)
+
+
+def as_outputs(table: Array) -> Array:
+    """`(..., k)` as a network would give them: with no last axis if there is one output."""
+    return table[..., 0] if table.shape[-1] == 1 else table
+
+
+def _fit(
+    design: Array,
+    nll: Callable[[Array], Array],
+    curvature_at: Callable[[Array], Curvature],
+    head: Array | None,
+    prior_precision: Array | None,
+    num_outputs: int,
+) -> Fit:
+    """Without a head, alternate between finding the mode and tuning the prior."""
+    natural = jnp.maximum(jnp.square(design).sum() / len(design), 1e-30)
+    unit_noise = jnp.ones((), design.dtype)
 
     def around(weights: Array, old: Array) -> Fit:
-        probs = jax.nn.softmax(as_logits(design @ weights))[:, -num_outputs:]
-        curvature = _full(design, probs) if spectrum is None else _kron(spectrum, probs, structure)
+        curvature = curvature_at(weights)
 
         def update(_: Array, precision: Array) -> Array:
             used = (curvature.values / (curvature.values + precision)).sum()

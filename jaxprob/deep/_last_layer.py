@@ -1,6 +1,7 @@
 """A normal posterior on a linear layer: how it predicts, and is tuned on held-out rows."""
 
 from collections.abc import Callable
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +21,16 @@ from jaxprob._entry import entry
 from jaxprob._precision import exact_products
 from jaxprob._record import Record, static
 from jaxprob._weights import on_host
-from jaxprob.deep._curvature import Curvature
-from jaxprob.deep._likelihoods import as_logits, check_targets, class_nll
+from jaxprob.deep._curvature import Curvature, as_outputs
+from jaxprob.deep._likelihoods import (
+    as_logits,
+    check_targets,
+    class_nll,
+    current,
+    family_of,
+    is_family,
+)
+from jaxprob.deep.mixtures import mix
 from jaxprob.deep.predictions import Prediction, RegressionPrediction, mix_logits
 
 _SHARPENING_ROWS, _SHARPENING_DRAWS = 500, 16
@@ -41,7 +50,7 @@ class Laplace(Record):
         constant: The feature that carries the bias, or 0.
         offset: Added to a regression's output.
         sharpening: Multiplies a classifier's logits at the mode. 1 gives plain Laplace.
-        likelihood: "gaussian" or "categorical".
+        likelihood: As for `fit_laplace_features`.
         num_samples: How many draws of the logits a prediction mixes.
         columns: The features' names, if they came as a frame.
     """
@@ -56,7 +65,7 @@ class Laplace(Record):
     constant: AnyArray
     offset: AnyArray
     sharpening: AnyArray
-    likelihood: str = static()
+    likelihood: Any = static()
     num_samples: int = static()
     columns: Names = static(default=None)
 
@@ -64,7 +73,7 @@ class Laplace(Record):
     def predict(self, features: ArrayLike) -> Prediction:
         """The predictive distribution for `(n, d)` features. Every call uses the same draws."""
         design, ok = self._design(features)
-        prediction: Prediction = nan_unless(ok, _predict(self, design))
+        prediction: Prediction = nan_unless(ok, _predict(self._current(), design))
         if isinstance(prediction, RegressionPrediction):
             return prediction.replace(mean=self.offset + on_host(prediction.mean))
         return prediction
@@ -76,6 +85,12 @@ class Laplace(Record):
         covariance: Array = _covariance(self, design)
         return nan_unless(ok, covariance)
 
+    def _current(self) -> Self:
+        """This fit, known to compiled code by what a caller's likelihood computes now."""
+        return self.replace(
+            likelihood=current(self.likelihood, shape_of(2, self.coefficients.shape[1]))
+        )
+
     @property
     def _variances(self) -> Array:
         return 1 / (self.curvature.values / self.noise**2 + self.prior_precision)
@@ -85,6 +100,11 @@ class Laplace(Record):
         if table.shape[1:] != self.centre.shape:
             raise ValueError(f"this was fitted on {len(self.centre)} features; got {table.shape}")
         return with_constant(on_device(table - self.centre), self.constant), ok
+
+
+def shape_of(num_rows: int, num_outputs: int) -> tuple[int, ...]:
+    """That of `as_outputs`."""
+    return (num_rows,) if num_outputs == 1 else (num_rows, num_outputs)
 
 
 def check_features(features: ArrayLike) -> tuple[AnyArray, Array | bool]:
@@ -125,6 +145,10 @@ def _predict(fitted: Laplace, design: Array) -> Prediction:
     if fitted.likelihood == "categorical":
         deviation = _deviations(fitted, design, fitted.num_samples)
         return mix_logits(lambda index: as_logits(outputs + deviation(index)), fitted.num_samples)
+    if is_family(fitted.likelihood):
+        deviation = _deviations(fitted, design, fitted.num_samples)
+        draws = outputs + fitted.offset + jax.vmap(deviation)(jnp.arange(fitted.num_samples))
+        return mix(family_of(fitted.likelihood), as_outputs(draws))
     epistemic = _spread(fitted, design)[:, 0]
     aleatoric = jnp.full_like(epistemic, fitted.noise**2)
     scales = jnp.sqrt(aleatoric + epistemic)[None]
@@ -170,8 +194,8 @@ def tuned(
 ) -> Laplace:
     """Move the free settings to the best held-out loss on a grid."""
     design, _ = fitted._design(features)
-    shape = len(design), fitted.coefficients.shape[1]
-    targets, _ = check_targets(fitted.likelihood, y, len(design), shape)  # type: ignore[arg-type]
+    shape = shape_of(len(design), fitted.coefficients.shape[1])
+    targets, _ = check_targets(fitted.likelihood, y, len(design), shape)
     precisions = fitted.prior_precision * (np.logspace(-2, 4, 13) if free_prior else np.ones(1))
     noises = fitted.noise * np.ones(1)
     if fitted.likelihood == "gaussian":

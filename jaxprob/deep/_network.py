@@ -14,6 +14,7 @@ from jaxprob._datasets import as_tree, require_precision
 from jaxprob._record import Record, static
 from jaxprob._traced import Keyed, keyed
 from jaxprob._weights import on_host
+from jaxprob.deep._modules import Module, Split
 
 _PROBE_ROWS = 16
 
@@ -32,7 +33,7 @@ class Network(Record):
         apply_fn: The caller's function.
         structure: The pytree's.
         layout: For each leaf, a weight's shape and dtype, None for a buffer, or the leaf itself.
-        buffers: The arrays that are not weights, such as counts and keys.
+        buffers: The arrays that are not weights, such as counts, keys and a module's state.
     """
 
     apply_fn: ApplyFn = static()
@@ -58,22 +59,53 @@ class Network(Record):
 
     def __call__(self, weights: Array, x: Any, key: Array | None = None) -> Array:
         """The output for a batch, in at least single precision."""
+        return _widened(self._apply(weights, x, key))
+
+    def train(self, weights: Array, x: Any, key: Array) -> tuple[Array, list[Array]]:
+        """A module's output in training, and its buffers afterwards, which end with its state."""
+        outputs, state = self._apply(weights, x, key)
+        changed = jax.tree.leaves(state)
+        buffers = [*self.buffers[: len(self.buffers) - len(changed)], *changed]
+        pairs = zip(buffers, self.buffers, strict=True)
+        return _widened(outputs), [
+            x if x.dtype == old.dtype else x.astype(old.dtype) for x, old in pairs
+        ]
+
+    def _apply(self, weights: Array, x: Any, key: Array | None) -> Any:
         params = self.params(weights)
-        outputs = self.apply_fn(params, x) if key is None else self.apply_fn(params, x, key)
-        return outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
+        return self.apply_fn(params, x) if key is None else self.apply_fn(params, x, key)
+
+    @property
+    def function(self) -> ApplyFn:
+        """`apply_fn`, as it was before `current`."""
+        return self.apply_fn.function if isinstance(self.apply_fn, Keyed) else self.apply_fn
+
+    @property
+    def has_state(self) -> bool:
+        """Whether this is a Flax NNX or Equinox module whose state is kept."""
+        return isinstance(self.function, Module)
+
+    def model(self, weights: Array) -> Any:
+        """`params`, or a module in inference mode."""
+        if isinstance(self.function, Module):
+            return self.function.model(self.params(weights), inference=True)
+        return self.params(weights)
 
     def current(self, weights: Array, x: Any, key: Array | None = None) -> "Network":
         """This network, known to compiled code by what its function computes now.
 
         By its identity alone, a function would keep the globals that it read on its first call.
         """
-        own = self.apply_fn.function if isinstance(self.apply_fn, Keyed) else self.apply_fn
-        plain = self.replace(apply_fn=own)
-        traced = keyed(Network.__call__, plain, weights, x, key, differentiated=True)
-        return self.replace(apply_fn=Keyed(traced.key, own))
+        plain = self.replace(apply_fn=self.function)
+        traced = keyed(Network._apply, plain, weights, x, key, differentiated=True)
+        return self.replace(apply_fn=Keyed(traced.key, self.function))
 
     def __repr__(self) -> str:
         return f"<network of {sum(self.sizes)} weights>"
+
+
+def _widened(outputs: Array) -> Array:
+    return outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
 
 
 def flatten(apply_fn: ApplyFn, params: Any) -> tuple[Network, Array]:
@@ -81,7 +113,8 @@ def flatten(apply_fn: ApplyFn, params: Any) -> tuple[Network, Array]:
     leaves, structure = jax.tree.flatten_with_path(params)
     layout: list[Any] = []
     weights, buffers = [], []
-    for path, leaf in leaves:
+    trained = len(jax.tree.leaves(params.trained)) if isinstance(params, Split) else len(leaves)
+    for path, leaf in leaves[:trained]:
         is_array = isinstance(leaf, Array | np.ndarray | np.generic)
         # A plain float is a weight in a dict or list, but a setting, like a rate, on a module.
         on_module = bool(path) and isinstance(path[-1], jax.tree_util.GetAttrKey)
@@ -97,6 +130,8 @@ def flatten(apply_fn: ApplyFn, params: Any) -> tuple[Network, Array]:
             layout.append(None)
         else:
             layout.append(leaf)
+    buffers += [jnp.asarray(leaf) for _, leaf in leaves[trained:]]
+    layout += [None] * (len(leaves) - trained)
     if callable(params) and not weights:
         raise TypeError("params must be a pytree of arrays; got a function")
     return Network(apply_fn, structure, tuple(layout), buffers), _joined(weights)
@@ -132,7 +167,8 @@ def probe(network: Network, weights: Array, x: Any, key: Array | None = None) ->
     if not np.allclose(mixed[:, 0], repeated[:, 0], atol=slack, equal_nan=True):
         raise ValueError(
             "a row's output depends on the other rows of its batch; keep batch normalisation in "
-            "inference mode, or normalise by layer or by group"
+            "inference mode, normalise by layer or by group, or give fit_ensemble a Flax NNX "
+            "module or an Equinox (model, state)"
         )
     return np.asarray(mixed)
 

@@ -1,6 +1,6 @@
 """Last-layer Laplace: a normal posterior on a network's final linear layer."""
 
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 import jax
 import jax.numpy as jnp
@@ -21,9 +21,17 @@ from jaxprob._arrays import (
 from jaxprob._blocks import on_device
 from jaxprob._columns import by_name, column_names
 from jaxprob._entry import entry
-from jaxprob.deep._curvature import Fit, Structure, fit_categorical, fit_gaussian
-from jaxprob.deep._last_layer import Laplace, best_sharpening, check_features, tuned, with_constant
-from jaxprob.deep._likelihoods import check_targets
+from jaxprob.deep._curvature import Fit, Structure, fit_categorical, fit_family, fit_gaussian
+from jaxprob.deep._last_layer import (
+    Laplace,
+    best_sharpening,
+    check_features,
+    shape_of,
+    tuned,
+    with_constant,
+)
+from jaxprob.deep._likelihoods import DETACHED, Family, check_targets, current, is_family
+from jaxprob.deep._modules import adapted
 from jaxprob.deep._network import ApplyFn, Network, check_inputs, flatten, probe, take
 from jaxprob.deep._problem import check_count
 from jaxprob.deep.posterior import Attached
@@ -40,7 +48,7 @@ def fit_laplace_features(
     features: ArrayLike,
     y: ArrayLike,
     *,
-    likelihood: Literal["categorical", "gaussian"],
+    likelihood: Literal["categorical", "gaussian", "poisson"] | Family,
     head: Head | None = None,
     prior_precision: ArrayLike | None = None,
     noise: ArrayLike | None = None,
@@ -49,6 +57,7 @@ def fit_laplace_features(
     sharpen: bool = True,
     intercept: bool = True,
     num_classes: int | None = None,
+    num_outputs: int = 1,
     num_samples: int = 100,
 ) -> Laplace:
     """Put a posterior on a linear layer over fixed features, such as a pre-trained model's.
@@ -56,13 +65,14 @@ def fit_laplace_features(
     Args:
         features: `(n, d)`, for the rows that the head was, or is to be, trained on.
         y: `(n,)` class numbers or targets.
-        likelihood: Static.
+        likelihood: Static. "poisson" takes the output as a log rate. A function maps the outputs,
+            `(n,)` or `(n, k)`, to a NumPyro distribution of the `(n,)` targets.
         head: A trained `(weight, bias)`, with `outputs = features @ weight + bias`, to keep as the
             mode. The bias may be None. By default a head is fitted.
         prior_precision: By default, the one with the highest evidence.
         noise: A regression's standard deviation. Likewise.
         structure: Static; see `Curvature`. By default "full" up to 512 coefficients, then "kron" up
-            to 256 classes, then "kron-diagonal". A regression is always exact.
+            to 256 classes, then "kron-diagonal". Other likelihoods are always exact.
         validation: Held-out `(features, y)`. The precision and noise, unless given, are then moved
             to the best held-out loss on a grid. The mode stays.
         sharpen: Static. Scale a classifier's logits at the mode by the factor from 1 to 4 with
@@ -70,6 +80,7 @@ def fit_laplace_features(
         intercept: Static. Whether a fitted head has a bias, under a broad prior about the data's
             centre. A given head's bias has the same prior as its weights.
         num_classes: Static, for a fitted head. By default, one more than the largest label.
+        num_outputs: Static, for a fitted head under your own likelihood.
         num_samples: Static. How many draws of the logits a prediction mixes.
 
     Examples:
@@ -80,15 +91,16 @@ def fit_laplace_features(
         >>> print(f"{new.epistemic[0]:.4f} {new.aleatoric[0]:.4f} {new.variance[0]:.4f}")
         0.0099 1.0000 1.0099
     """
-    if likelihood not in ("categorical", "gaussian"):
-        raise ValueError(f'likelihood must be "categorical" or "gaussian"; got {likelihood!r}')
-    if noise is not None and likelihood == "categorical":
+    if likelihood not in ("categorical", "gaussian") and not is_family(likelihood):
+        kinds = '"categorical" or "gaussian", "poisson", or a function'
+        raise ValueError(f"likelihood must be {kinds}; got {likelihood!r}")
+    if noise is not None and likelihood != "gaussian":
         raise ValueError("noise is for a gaussian likelihood")
     check_count(num_samples, "num_samples")
     table, ok = check_features(features)
     coefficients = None if head is None else _check_head(head, table.shape[1])
-    outputs = _num_outputs(likelihood, coefficients, y, num_classes)
-    targets, targets_ok = check_targets(likelihood, y, len(table), (len(table), outputs))
+    outputs = _num_outputs(likelihood, coefficients, y, num_classes, num_outputs)
+    targets, targets_ok = check_targets(likelihood, y, len(table), shape_of(len(table), outputs))
     given = [
         None if value is None else as_floats(value, "a setting", ndim=0)
         for value in (prior_precision, noise)
@@ -96,7 +108,7 @@ def fit_laplace_features(
     for value in given:
         if value is not None:
             ok &= require((value > 0) & (value < np.inf), "prior_precision, noise must be positive")
-    structure = _choose(structure, table.shape[1] + 1, outputs)
+    structure = _choose("full" if is_family(likelihood) else structure, table.shape[1] + 1, outputs)
 
     centre: Any = np.zeros(table.shape[1], table.dtype)
     offset: Any = np.zeros((), table.dtype)
@@ -104,12 +116,19 @@ def fit_laplace_features(
     if head is None and intercept:
         centre, spread = table.mean(axis=0), table.var(axis=0).sum() ** 0.5
         table, constant = table - centre, spread + (spread == 0)
-        offset = targets.mean() if likelihood == "gaussian" else offset
+        if likelihood == "gaussian":
+            offset = targets.mean()
+        elif likelihood == "poisson":
+            offset = library(targets).log(targets.mean() + 0.5 / len(targets))
 
     fit: Fit
     if likelihood == "categorical":
         design = with_constant(on_device(table), constant)
         fit = fit_categorical(design, targets, coefficients, given[0], outputs, structure)
+    elif is_family(likelihood):
+        design = with_constant(on_device(table), constant)
+        likelihood = current(likelihood, shape_of(2, outputs))
+        fit = fit_family(design, targets, offset, coefficients, given[0], outputs, likelihood)
     elif is_traced(table, targets, coefficients, given, jnp.zeros(())):
         fit = fit_gaussian(with_constant(table, constant), targets - offset, coefficients, *given)
     else:
@@ -150,9 +169,14 @@ class NetworkLaplace(Attached):
     @entry
     def predict(self, x: Any) -> Prediction:
         """The predictive distribution of each row."""
-        return self.last_layer.predict(
-            _features(self._network, self.weights, by_name(x, self.columns, "x"))
-        )
+        network = self._network if self.state is None else self._network.replace(buffers=self.state)
+        features = _features(network, self.weights, by_name(x, self.columns, "x"))
+        return self.last_layer.predict(features)
+
+    def _with_own_likelihood(self, likelihood: Any) -> Self:
+        layer = self.last_layer
+        is_own = callable(layer.likelihood) or layer.likelihood == DETACHED
+        return self.replace(last_layer=layer.replace(likelihood=likelihood)) if is_own else self
 
 
 @entry
@@ -165,8 +189,12 @@ def fit_laplace(
     validation: tuple[Any, ArrayLike] | None = None,
     **options: Any,
 ) -> NetworkLaplace:
-    """`fit_laplace_features`, with its options, on the `(n, d)` `features_fn(params, x)`."""
-    network, weights = flatten(features_fn, params)
+    """`fit_laplace_features`, with its options, on the `(n, d)` `features_fn(params, x)`.
+
+    `params` may be a trained Flax NNX module or an Equinox `(model, state)`, as for `fit_ensemble`.
+    It is run in inference mode, and is not changed.
+    """
+    network, weights = flatten(*adapted(features_fn, params))
     names, (inputs, _) = column_names(x), check_inputs(x)
     probe(network.current(weights, take(inputs, slice(1))), weights, inputs)
     if validation is not None:
@@ -174,7 +202,9 @@ def fit_laplace(
         validation = _features(network, weights, held_out), validation[1]
     features = _features(network, weights, x)
     last_layer = fit_laplace_features(features, y, validation=validation, **options)
-    return NetworkLaplace(network, tuple(network.sizes), weights, last_layer, columns=names)
+    state = network.buffers if network.has_state else None
+    sizes = tuple(network.sizes)
+    return NetworkLaplace(network, sizes, weights, last_layer, columns=names, state=state)
 
 
 def _features(network: Network, weights: Array, x: Any) -> Array:
@@ -203,9 +233,11 @@ def _check_head(head: Head, width: int) -> Array:
     return stacked
 
 
-def _num_outputs(likelihood: str, head: Array | None, y: ArrayLike, num_classes: int | None) -> int:
-    if head is not None or likelihood == "gaussian":
-        return 1 if head is None else head.shape[1]
+def _num_outputs(
+    likelihood: Any, head: Array | None, y: ArrayLike, num_classes: int | None, otherwise: int
+) -> int:
+    if head is not None or likelihood != "categorical":
+        return otherwise if head is None else head.shape[1]
     if num_classes is None:
         labels = as_array(y, "y")
         if is_traced(labels):

@@ -31,6 +31,7 @@ from jaxprob._prediction import (
 )
 from jaxprob._record import Record, static
 from jaxprob._weights import on_host
+from jaxprob.deep.mixtures import MixturePrediction
 
 
 class RegressionPrediction(Record, RealPrediction):
@@ -141,7 +142,7 @@ class ClassPrediction(Record):
         return jnp.take_along_axis(self.log_probs, columns, 1, wrap_negative_indices=False)[:, 0]
 
 
-type Prediction = RegressionPrediction | ClassPrediction
+type Prediction = RegressionPrediction | ClassPrediction | MixturePrediction
 
 
 @entry

@@ -70,6 +70,17 @@ class OptimiserState(NamedTuple):
     moments: Any
 
 
+class WithState(NamedTuple):
+    """Weights, and buffers that no gradient moves: the loss returns their next values."""
+
+    trained: Any
+    buffers: list[Array]
+
+
+def _trained(weights: Any) -> Any:
+    return weights.trained if isinstance(weights, WithState) else weights
+
+
 class _Group(NamedTuple):
     """Networks that one program trains."""
 
@@ -167,7 +178,9 @@ def descend(
         raise ValueError(f"num_steps, batch_size and learning_rate must be positive: {training}")
     length = -(-training.num_steps // _NUM_ROUNDS)
     if training.optimizer is not None:
-        training = training.replace(optimizer=_current(training.optimizer, take(weights, 0)))
+        training = training.replace(
+            optimizer=_current(training.optimizer, take(_trained(weights), 0))
+        )
     step = bind(descent_step, loss, bind(_annealed, training))
     states = start_descent(bind(_annealed, training), weights)
     best_score, stale, losses = np.inf, 0, []
@@ -192,7 +205,7 @@ def _current(optimiser: Any, weights: Any) -> Any:
 @jax.jit
 def start_descent(make_optimiser: Partial, weights: Any) -> OptimiserState:
     """The first state of each network. `make_optimiser()` gives an optimiser and its step count."""
-    return OptimiserState(weights, jax.vmap(make_optimiser()[0].init)(weights))
+    return OptimiserState(weights, jax.vmap(make_optimiser()[0].init)(_trained(weights)))
 
 
 def descent_step(
@@ -205,9 +218,15 @@ def descent_step(
 ) -> tuple[OptimiserState, Array]:
     """One step of an Optax optimiser, which is built here so that new rates compile nothing."""
     optimiser, num_steps = make_optimiser()
-    value, grads = jax.value_and_grad(loss)(state.weights, batch, key, count / num_steps)
-    updates, moments = optimiser.update(grads, state.moments, state.weights)
-    return OptimiserState(optax.apply_updates(state.weights, updates), moments), value
+    trained, now = _trained(state.weights), (batch, key, count / num_steps)
+    if has_state := isinstance(state.weights, WithState):
+        slope = jax.value_and_grad(loss, has_aux=True)
+        (value, buffers), grads = slope(trained, state.weights.buffers, *now)
+    else:
+        value, grads = jax.value_and_grad(loss)(trained, *now)
+    updates, moments = optimiser.update(grads, state.moments, trained)
+    moved = optax.apply_updates(trained, updates)
+    return OptimiserState(WithState(moved, buffers) if has_state else moved, moments), value
 
 
 def _annealed(training: Training) -> tuple[Any, int]:

@@ -140,7 +140,7 @@ def of_labels(model: Labels, sample: Sample, level: float) -> list[Check]:
 
 
 def of_regression(model: Regression, sample: Sample, level: float) -> list[Check]:
-    """Coverage where there are intervals or quantiles, and else bias. The checks share `level`."""
+    """Coverage where there are intervals or quantiles, and else bias. They share `level`."""
     y, levels = model.targets, sorted(model.quantiles)
     # Each promise has the rows that keep it without, and with, those that tie with a bound.
     shares: dict[str, tuple[float, Any, Any]] = {}
@@ -180,7 +180,7 @@ def _of_points(model: Regression, sample: Sample, level: float) -> list[Check]:
 
 
 def trend(model: Regression, sample: Sample, level: float) -> dict[float, Estimate]:
-    """For bins of rows by their prediction: the mean prediction, and the mean outcome minus that."""
+    """For bins of rows by their prediction: the mean prediction, and the outcome less that."""
     if model.mean is None:
         return {}
     count = int(np.clip(len(sample.rows) // _ROWS_A_BIN, 1, _TREND_BINS))

@@ -178,7 +178,7 @@ def _by_model(figures: dict[str, dict[str, Estimate]], names: Iterable[str]) -> 
 
 
 def _standings(ranking: "Ranking", comparison: "Comparison") -> tuple[list[str], list[list[str]]]:
-    """A header, and each model's main scores and its difference from the leader in the criterion."""
+    """A header, and each model's main scores and its difference from the leader."""
     own = ranking.scores[ranking.leader]
     names = [name for name in own if name in (comparison.criterion, "coverage", "accuracy")]
     header, rows = ["model", *names], _by_model(ranking.scores, names)

@@ -19,6 +19,8 @@ type Labels = tuple[tuple[str, tuple[str, ...]], ...]
 UNSEEN = "(unseen)"
 """The last level of every factor. No training row has it, so it stands for a new group."""
 
+_MOST_CATEGORIES, _MOST_NUMERALS = 100, 20
+
 
 class Design(Record):
     """The result of `design`.
@@ -31,6 +33,8 @@ class Design(Record):
         labels: Each factor's name and its levels, as text.
         new_labels: Likewise for the new groups, of factors that have two or more.
         new_groups: For those factors, `(rows,)` codes among the new groups, and -1 in other rows.
+        categories: Each text covariate's name and its levels. Each level but the first is one of
+            `names`, as in "fluid[oil]".
     """
 
     covariates: Any
@@ -41,6 +45,7 @@ class Design(Record):
     labels: Labels = static()
     new_labels: Labels = static(default=())
     new_groups: dict[str, Any] | None = None
+    categories: Labels = static(default=())
 
     @property
     def levels(self) -> dict[str, int]:
@@ -77,7 +82,8 @@ def design(
     """Standardise covariates and code groups.
 
     Args:
-        covariates: Numeric columns by name: a dict, or a pandas or polars frame.
+        covariates: Columns by name: a dict, or a pandas or polars frame. One of text or
+            categories gets an indicator for each level but the first.
         groups: Columns of labels by name, likewise. Factors may be crossed; for a nested one,
             make its labels unique across its parents.
         like: The training rows' design, when these rows are new.
@@ -92,10 +98,10 @@ def design(
         >>> new.covariates.tolist(), new.groups["ward"].tolist(), new.coords["ward"]
         ([[2.0]], [2], ('a', 'b', '(unseen)'))
     """
-    numbers = {
-        n: np.asarray(as_floats(x, n, ndim=1), float) for n, x in _columns(covariates).items()
-    }
-    factors = {name: _levels(column, name) for name, column in _columns(groups).items()}
+    given = columns_of(covariates)
+    categories = categories_in(given) if like is None else like.categories
+    numbers = _as_numbers(given, dict(categories))
+    factors = {name: _levels(column, name) for name, column in columns_of(groups).items()}
     lengths = {name: len(x) for name, x in numbers.items()} | {
         n: len(x[1]) for n, x in factors.items()
     }
@@ -111,7 +117,7 @@ def design(
     table = np.reshape([numbers[name] for name in names], (len(names), max(lengths.values()))).T
     if like is None:
         labels = tuple((factor, (*levels, UNSEEN)) for factor, (levels, _) in factors.items())
-        like = Design(None, {}, *centre_and_scale(table), names, labels)
+        like = Design(None, {}, *centre_and_scale(table), names, labels, categories=categories)
     codes, new_codes, new_labels = {}, {}, []
     for factor, known in like.labels:
         levels, own = factors[factor]
@@ -127,6 +133,65 @@ def design(
         new_labels=tuple(new_labels),
         new_groups=new_codes or None,
     )
+
+
+def categories_in(columns: dict[str, Any]) -> Labels:
+    """The levels of each column of text or categories: in their declared order, or else sorted."""
+    found = []
+    for name, column in columns.items():
+        dtype = getattr(column, "dtype", None)
+        declared = str(dtype).startswith(("category", "Categorical", "Enum"))
+        if not declared and not _has_text(column):
+            continue
+        levels = _levels(column, name)[0]
+        if declared and not str(dtype).startswith("Categorical"):
+            order = map(_text, getattr(dtype, "categories", levels))
+            levels = [level for level in order if level in levels]
+        if not declared:
+            _require_words(name, levels)
+        if len(levels) > _MOST_CATEGORIES:
+            raise ValueError(f"{name} has {len(levels):,} levels: pass it in groups, to be pooled")
+        found.append((name, tuple(levels)))
+    return tuple(found)
+
+
+def _has_text(column: Any) -> bool:
+    cells = np.asarray(column)
+    if cells.dtype == object:
+        return any(isinstance(cell, str) for cell in cells.ravel())
+    return cells.dtype.kind in "UT"
+
+
+def _require_words(name: str, levels: list[str]) -> None:
+    """Refuse numbers that were read as text, and levels that differ only by a slip."""
+    words = [x for x in levels if not re.fullmatch(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*", x)]
+    numerals = len(levels) - len(words)
+    if numerals > _MOST_NUMERALS or (words and numerals > 2 * len(words)):
+        beside = f", and {words[0]!r}" if words else ""
+        raise ValueError(f"{name} holds numbers as text{beside}: make it numeric, or categorical")
+    spellings: dict[str, str] = {}
+    for level in levels:
+        if (first := spellings.setdefault(level.strip().casefold(), level)) != level:
+            raise ValueError(f"{name} has both {first!r} and {level!r}: respell or categorise it")
+
+
+def category_codes(column: Any, name: str, known: tuple[str, ...]) -> NDArray[Any]:
+    """Each row's place among the `known` levels, or one past their end."""
+    levels, codes = _levels(column, name)
+    return np.asarray(_places(levels, known)[codes])
+
+
+def _as_numbers(columns: dict[str, Any], categories: dict[str, tuple[str, ...]]) -> dict[str, Any]:
+    numbers = {}
+    for name, column in columns.items():
+        if (levels := categories.get(name)) is None:
+            numbers[name] = np.asarray(as_floats(column, name, ndim=1), float)
+            continue
+        codes = category_codes(column, name, levels)
+        require(codes < len(levels), f"{name} must be one of {list(levels)}, as in the fit")
+        for code in range(len(levels) > 1, len(levels)):
+            numbers[f"{name}[{levels[code]}]"] = (codes == code).astype(float)
+    return numbers
 
 
 def _places(levels: list[str], known: tuple[str, ...]) -> NDArray[Any]:
@@ -147,7 +212,8 @@ def _identity(label: str) -> str:
     return {"False": "0", "True": "1"}.get(label, label)
 
 
-def _columns(table: Any) -> dict[str, Any]:
+def columns_of(table: Any) -> dict[str, Any]:
+    """The columns of a dict or a frame, by name."""
     if table is None:
         return {}
     if not isinstance(table, Mapping) and not hasattr(table, "columns"):

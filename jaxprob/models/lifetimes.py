@@ -24,6 +24,7 @@ class Spells(Record):
         knots: The ages, from 0, at which a flexible baseline bends.
         time_scale: A typical age, and `typical_rate` the failures for each unit of time. They
             centre the priors, so that results do not depend on the unit of time.
+        window: How long before `stop` each failure may have come, or None if all are exact.
     """
 
     start: Any
@@ -34,6 +35,7 @@ class Spells(Record):
     knots: Any
     time_scale: Any
     typical_rate: Any
+    window: Any = None
 
     @property
     def coords(self) -> dict[str, Any]:
@@ -68,6 +70,7 @@ def spells(
     failed: ArrayLike,
     *,
     start: ArrayLike | None = None,
+    last_working: ArrayLike | None = None,
     covariates: Columns | None = None,
     groups: Columns | None = None,
     num_knots: int = 10,
@@ -80,22 +83,35 @@ def spells(
         failed: True if it ends in a failure, false if it is censored.
         start: The age at which it begins; 0 by default. Use it for late entry, and for covariates
             that change over time: give a unit one row for each stretch in which they are constant.
-        covariates: As for `design`.
+        last_working: For a failure that was found at `stop`, the last age at which the unit was
+            seen working: interval censoring. It is `start` for one that was found failed at the
+            first look: left censoring. NaN marks an exact age. Censored rows' values are not used.
+        covariates: As for `design`: numbers, text or categories.
         groups: As for `design`.
         num_knots: The most knots of a flexible baseline: 0, then quantiles of the failure ages.
         like: The training spells, when these are new.
     """
     begin, end, event = checked_times(stop, failed, start)
     rows = design(covariates, groups, like=like.design if like else None, rows=len(end))
+    window = None if last_working is None else _window(begin, end, event, last_working)
     if like is not None:
-        return like.replace(start=begin, stop=end, length=end - begin, failed=event, design=rows)
+        times = {"start": begin, "stop": end, "length": end - begin, "window": window}
+        return like.replace(**times, failed=event, design=rows)
     if num_knots < 2:
         raise ValueError(f"num_knots must be at least 2; got {num_knots}")
     shares = (np.arange(num_knots - 1) + 0.5) / (num_knots - 1)
     ages = np.quantile(end[event] if event.any() else end, shares)
     knots = np.unique(np.append(0, ages).astype(np.float32)).astype(float)
     rate = (event.sum() + 0.5) / (end - begin).sum()
-    return Spells(begin, end, end - begin, event, rows, knots, end.mean(), rate)
+    return Spells(begin, end, end - begin, event, rows, knots, end.mean(), rate, window)
+
+
+def _window(start: Any, stop: Any, failed: Any, last_working: ArrayLike) -> Any:
+    seen = np.asarray(as_floats(last_working, "last_working", gaps=True), float)
+    same_shape(stop=stop, last_working=seen)
+    seen = np.where(failed & ~np.isnan(seen), seen, stop)
+    require((start <= seen) & (seen <= stop), "last_working must be from start to stop")
+    return stop - seen if (seen < stop).any() else None
 
 
 @entry

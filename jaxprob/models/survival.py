@@ -80,11 +80,13 @@ def merged_exposure(spells: Spells) -> dict[str, Any]:
     Time at risk is summed over spells with the same groups and covariates, so where those take
     few values, a fit costs only as much as its failures.
     """
+    if spells.window is not None:
+        raise ValueError("exposure cannot be merged where failures are known only to an interval")
     rows, knots = spells.design, jnp.asarray(spells.knots)
     keys = np.column_stack([np.zeros(len(spells.stop)), rows.covariates, *rows.groups.values()])
     _, first, cell = np.unique(keys, axis=0, return_index=True, return_inverse=True)
     watched = np.zeros((len(first), len(knots)))
-    np.add.at(watched, cell, np.asarray(_watched(spells.start, spells.length, knots)))
+    np.add.at(watched, cell, np.asarray(time_at_knots(spells.start, spells.length, knots)))
     moment = 1e-7 / spells.typical_rate  # Too short to add exposure of its own.
     failures = moment * np.asarray(age_basis(spells.stop[spells.failed], knots))
     source = np.append(first, np.flatnonzero(spells.failed))
@@ -121,16 +123,40 @@ class _Lifetime(dist.Distribution):  # type: ignore[misc]
             return stop - self.spells.start  # type: ignore[no-any-return]
         return jnp.where(stop == self.spells.stop, self.spells.length, stop - self.spells.start)
 
+    def log_hazard(self, age: Array) -> Array:
+        raise NotImplementedError
+
+    def accrued(self, start: Array, stop: Array, length: Array) -> Array:
+        """The cumulative hazard between two ages, which are a positive `length` apart."""
+        raise NotImplementedError
+
+    def log_prob(self, value: Array) -> Array:
+        start, window, length = self.spells.start, self.spells.window, self.length(value)
+        exact = jnp.where(self.spells.failed, self.log_hazard(value), 0)
+        if window is None:
+            return exact - self.accrued(start, value, length)
+
+        def within(start: Array, length: Array) -> Array:
+            some = jnp.where(length > 0, length, value)  # Keeps the unused gradient finite.
+            return self.accrued(start, start + some, some)
+
+        survived = jnp.where(length > window, within(start, length - window), 0)
+        failing = jnp.log(-jnp.expm1(-within(jnp.maximum(value - window, 0), window)))
+        return jnp.where(window > 0, failing, exact) - survived
+
 
 class _Weibull(_Lifetime):
-    def log_prob(self, value: Array) -> Array:
-        start, shape = self.spells.start, self.curve
-        log_reached = self.stress + shape * jnp.log(value / self.spells.time_scale)
+    def _log_reached(self, age: Array) -> Array:
+        return self.stress + self.curve * jnp.log(age / self.spells.time_scale)
+
+    def log_hazard(self, age: Array) -> Array:
+        return self._log_reached(age) + jnp.log(self.curve) - jnp.log(age)
+
+    def accrued(self, start: Array, stop: Array, length: Array) -> Array:
         # The share of the cumulative hazard that falls after entry, exact for a short spell.
-        span = jnp.log1p(self.length(value) / jnp.where(start > 0, start, 1))
-        share = jnp.where(start > 0, -jnp.expm1(-shape * span), 1)
-        log_hazard = log_reached + jnp.log(shape) - jnp.log(value)
-        return jnp.where(self.spells.failed, log_hazard, 0) - share * jnp.exp(log_reached)
+        span = jnp.log1p(length / jnp.where(start > 0, start, 1))
+        share = jnp.where(start > 0, -jnp.expm1(-self.curve * span), 1)
+        return share * jnp.exp(self._log_reached(stop))
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         scale = self.spells.time_scale
@@ -141,17 +167,18 @@ class _Weibull(_Lifetime):
 
 
 class _Piecewise(_Lifetime):
-    def log_prob(self, value: Array) -> Array:
-        knots = self.spells.knots
-        watched = weighted(_watched(self.spells.start, self.length(value), knots), self.curve)
-        log_hazard = self.stress + jnp.log(weighted(age_basis(value, knots), self.curve))
-        return jnp.where(self.spells.failed, log_hazard, 0) - jnp.exp(self.stress) * watched
+    def log_hazard(self, age: Array) -> Array:
+        return self.stress + jnp.log(weighted(age_basis(age, self.spells.knots), self.curve))
+
+    def accrued(self, start: Array, stop: Array, length: Array) -> Array:
+        watched = time_at_knots(start, length, self.spells.knots)
+        return jnp.exp(self.stress) * weighted(watched, self.curve)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         knots, start, hazards = jnp.asarray(self.spells.knots), self.spells.start, self.curve
         needed = jax.random.exponential(key, self.shape(sample_shape)) * jnp.exp(-self.stress)
-        needed += weighted(_watched(0 * start, start, knots), hazards)
-        at_knots = weighted(_watched(0 * knots, knots, knots), hazards)
+        needed += weighted(time_at_knots(0 * start, start, knots), hazards)
+        at_knots = weighted(time_at_knots(0 * knots, knots, knots), hazards)
         piece = jnp.searchsorted(at_knots, needed, side="right") - 1
         slope = jnp.append(jnp.diff(hazards) / jnp.diff(knots), 0)[piece] / hazards[piece]
         flat = (needed - at_knots[piece]) / hazards[piece]
@@ -160,7 +187,7 @@ class _Piecewise(_Lifetime):
 
 
 @jax.jit
-def _watched(start: Array, length: Array, knots: Array) -> Array:
+def time_at_knots(start: Array, length: Array, knots: Array) -> Array:
     """`(..., knots)` the integral of `age_basis` over a spell."""
     edges = jnp.clip(knots - start[..., None], 0, length[..., None])
     inside, beyond = jnp.diff(edges), length[..., None] - edges[..., -1:]

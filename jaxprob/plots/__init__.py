@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         gp,
         posterior,
         statespace,
+        survival,
     )
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "gp",
     "posterior",
     "statespace",
+    "survival",
 ]
 __getattr__ = lazy(__name__, __all__)
 

@@ -1,11 +1,17 @@
 """Plots of the hidden state behind one series."""
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 import numpy as np
 from matplotlib.axes import Axes
 
 from jaxprob._arrays import ArrayLike, Floats, as_floats, same_shape
 from jaxprob.plots._bands import reach
 from jaxprob.plots._style import BLUE, legend_above, styled
+
+if TYPE_CHECKING:
+    from jaxprob.statespace.kalman import Parts
 
 
 def regimes(readings: ArrayLike, probs: ArrayLike, *, ax: Axes | None = None) -> Axes:
@@ -47,6 +53,29 @@ def track(
     ax.fill_between(steps, *band, color=BLUE, alpha=0.25, lw=0, label=f"{level * 100:g}% interval")
     ax.set(xlabel="Step", ylabel="Reading")
     return legend_above(ax)
+
+
+def parts(found: "Parts", *, level: float = 0.9, axes: Sequence[Axes] | None = None) -> list[Axes]:
+    """Draw one series' level, slope, seasons and noise, each with its band.
+
+    Args:
+        found: From `FittedStructural.parts`.
+        level: Of the bands.
+        axes: One for each part. By default, a new figure with one above another.
+    """
+    if axes is None:
+        import matplotlib.pyplot as plt
+
+        size = 7, 0.5 + 1.3 * len(found.means)
+        axes = plt.subplots(len(found.means), sharex=True, figsize=size, layout="constrained")[1]
+    for ax, (name, means) in zip(axes, found.means.items(), strict=True):
+        centre, margin = _series(means, name), reach(_series(found.variances[name], name), level)
+        styled(ax).plot(centre, color=BLUE, linewidth=0.9)
+        steps = np.arange(len(centre))
+        ax.fill_between(steps, centre - margin, centre + margin, color=BLUE, alpha=0.25, lw=0)
+        ax.set_ylabel(name)
+    axes[-1].set_xlabel(f"Step, with {level * 100:g}% intervals")
+    return list(axes)
 
 
 def _series(values: ArrayLike, name: str) -> Floats:

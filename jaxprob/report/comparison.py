@@ -45,7 +45,9 @@ def compare_models(
 
     def figures(name: str) -> dict[str, str]:
         score = found.loo[name]
-        drawn = {_INFLUENCE: partial(plots.pareto_k, score)} if score.method == "leave-one-out" else {}
+        drawn = (
+            {_INFLUENCE: partial(plots.pareto_k, score)} if score.method == "leave-one-out" else {}
+        )
         for statistic in checks[name].observed if name in checks else ():
             verdict = "not reproduced" if statistic in checks[name].misfits else "reproduced"
             drawn[f"{statistic}: {verdict}"] = partial(

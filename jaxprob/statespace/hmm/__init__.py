@@ -1,5 +1,6 @@
 """Hidden Markov models, batched over series, with gaps, unequal lengths and resets."""
 
+from jaxprob.statespace.hmm.autoregression import SwitchingAutoregression, fit_autoregression
 from jaxprob.statespace.hmm.em import FittedHMM, fit
 from jaxprob.statespace.hmm.emissions import Categorical, FullGaussian, Gaussian, Poisson, StudentT
 from jaxprob.statespace.hmm.model import HMM
@@ -17,8 +18,10 @@ __all__ = [
     "Poisson",
     "Posterior",
     "StudentT",
+    "SwitchingAutoregression",
     "filter",
     "fit",
+    "fit_autoregression",
     "forecast",
     "init",
     "log_likelihood",

@@ -67,7 +67,9 @@ class FittedHMM(HMM):
         return self.occupancy < 0.5
 
 
-class _Data(NamedTuple):
+class Data(NamedTuple):
+    """`(time, features, series)` readings, and the flags that `passes.expect` takes."""
+
     readings: Array
     resets: Array
     starts: Array
@@ -209,7 +211,7 @@ def _fit(
     scale = jnp.where(constant, 1, scale)
     standard = (readings - centre[:, None]) / scale[:, None] * ~constant[:, None]
     beyond, resets = padding(seen.any(1)), resets.T.at[0].set(True)
-    data = _Data(standard if continuous else readings, resets | beyond, resets & ~beyond)
+    data = Data(standard if continuous else readings, resets | beyond, resets & ~beyond)
 
     floor = variance_floor(key, standard) if min_variance is None else jnp.asarray(min_variance)
     floor = floor.astype(standard.dtype)
@@ -225,7 +227,8 @@ def _fit(
         seeds = seeds if continuous else centre + scale * seeds
         emission = seed_emission(keys[1], design.family, seeds, variances, design.num_categories)
         gain = tol * counts.sum()
-        return _climb(_start(emission, design), data, max_iters, gain, floor, design.left_to_right)
+        start = first_guess(emission, design.num_states, design.left_to_right)
+        return climb(start, data, max_iters, gain, floor, design.left_to_right)
 
     restarts = jax.random.split(key, design.num_restarts), jnp.arange(design.num_restarts)
     fits = jax.lax.map(lambda restart: from_seed(*restart), restarts)
@@ -264,11 +267,11 @@ def _allowed(num_states: int, left_to_right: bool) -> np.ndarray:
     return forward | (not left_to_right)
 
 
-def _start(emission: Any, design: _Design) -> FittedHMM:
+def first_guess(emission: Any, num_states: int, left_to_right: bool) -> FittedHMM:
     """An emission's first guess, with sticky transitions."""
     dtype = emission.means.dtype
-    moves = _allowed(design.num_states, design.left_to_right) + 8 * np.eye(design.num_states)
-    uniform = jnp.full(design.num_states, 1 / design.num_states, dtype)
+    moves = _allowed(num_states, left_to_right) + 8 * np.eye(num_states)
+    uniform = jnp.full(num_states, 1 / num_states, dtype)
     return FittedHMM(
         initial=uniform,
         transition=jnp.asarray(moves / moves.sum(1, keepdims=True), dtype),
@@ -280,9 +283,9 @@ def _start(emission: Any, design: _Design) -> FittedHMM:
     )
 
 
-def _climb(
+def climb(
     start: FittedHMM,
-    data: _Data,
+    data: Data,
     max_iters: int,
     least_gain: Array,
     min_variance: Array,

@@ -2,6 +2,7 @@
 
 from jaxprob.statespace.kalman.em import FittedKalman, fit, fit_local_level, fit_local_trend
 from jaxprob.statespace.kalman.model import LinearGaussian, local_level, local_trend, sample
+from jaxprob.statespace.kalman.nonlinear import NonlinearGaussian, extended_filter, unscented_filter
 from jaxprob.statespace.kalman.states import (
     KalmanForecast,
     KalmanPosterior,
@@ -13,17 +14,23 @@ from jaxprob.statespace.kalman.states import (
     smooth,
     step,
 )
+from jaxprob.statespace.kalman.structural import FittedStructural, Parts, fit_structural
 
 __all__ = [
     "FittedKalman",
+    "FittedStructural",
     "KalmanForecast",
     "KalmanPosterior",
     "KalmanState",
     "LinearGaussian",
+    "NonlinearGaussian",
+    "Parts",
+    "extended_filter",
     "filter",
     "fit",
     "fit_local_level",
     "fit_local_trend",
+    "fit_structural",
     "forecast",
     "init",
     "local_level",
@@ -32,4 +39,5 @@ __all__ = [
     "sample",
     "smooth",
     "step",
+    "unscented_filter",
 ]

@@ -77,7 +77,7 @@ def advance(system: System, belief: Belief, now: Data) -> tuple[Belief, Array]:
     """Move, or start afresh, then weigh the readings. Also return their log likelihood."""
     spread = belief.factors.through(system.transition).plus(system.shocks)
     moved = Belief(times(system.transition, belief.mean), triangularise(spread)[0])
-    return _weigh(system, _select(now.resets, _prior(system, belief), moved), now)
+    return weigh(system, select(now.resets, _prior(system, belief), moved), now)
 
 
 def _prior(system: System, like: Belief) -> Belief:
@@ -87,12 +87,15 @@ def _prior(system: System, like: Belief) -> Belief:
     return system.prior._replace(mean=jnp.tile(mean, stretches))
 
 
-def _select[T](condition: Array, one: T, other: T) -> T:
+def select[T](condition: Array, one: T, other: T) -> T:
+    """For each series, `one` where the condition holds."""
     chosen: T = jax.tree.map(lambda a, b: jnp.where(condition, a, b), one, other)
     return chosen
 
 
-def _weigh(system: System, belief: Belief, now: Data) -> tuple[Belief, Array]:
+def weigh(system: System, belief: Belief, now: Data) -> tuple[Belief, Array]:
+    """Condition on the readings. Also return their log likelihood."""
+
     def absorb(belief: Belief, reading: tuple[Array, ...]) -> tuple[Belief, Array]:
         value, seen, row, noise = reading
         factors, gain, variance = _factors.observe(belief.factors, row, noise)
@@ -164,7 +167,7 @@ def _advance_linked(system: System, belief: Belief, now: Data) -> tuple[Belief, 
     prior = _prior(system, belief)
     fresh = Belief(behind_zeros(prior.mean, 0), lifted(prior.factors))
     wider = system._replace(emission=behind_zeros(system.emission, 1))
-    (mean, found), log_likelihood = _weigh(wider, _select(now.resets, fresh, moved), now)
+    (mean, found), log_likelihood = weigh(wider, select(now.resets, fresh, moved), now)
     residual = Factors(jnp.where(now.resets, joint.vectors, rest.vectors)[:, :size], joint.weights)
     link = Link(mean[:size], found.vectors[:, :size].swapaxes(0, 1), residual)
     filtered = Belief(mean[size:], Factors(found.vectors[:, size:], found.weights))

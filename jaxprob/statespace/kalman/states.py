@@ -198,6 +198,11 @@ def _posterior(inputs: Inputs, smoothed: bool) -> KalmanPosterior:
             centre = partial(_passes.with_unknown_level_at, model.initial_mean[0], model)
             beliefs = jax.vmap(centre)(beliefs)
         final = jax.tree.map(lambda x: x[-1], beliefs)
+    return as_posterior(inputs, beliefs, final, terms)
+
+
+def as_posterior(inputs: Inputs, beliefs: Belief, final: Belief, terms: Array) -> KalmanPosterior:
+    """From a pass's beliefs, its last filtered one and its log likelihoods."""
     last = _state(final, inputs.readings.shape[:-2])
     covs = jax.vmap(Factors.covariance)(beliefs.factors)
     means, covs, terms, total = map(inputs.restore, (beliefs.mean, covs, terms, terms.sum(0)))
