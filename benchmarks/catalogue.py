@@ -25,13 +25,14 @@ from jaxprob import (
     gp,
     likelihood,
     models,
+    survival,
 )
 from jaxprob.statespace import hmm, kalman, particle
 
 MODULES = (
     *("likelihood", "bootstrap", "calibration", "conformal", "decision", "gp", "deep"),
     *("statespace.hmm", "statespace.kalman", "statespace.particle"),
-    *("bayesopt", "models", "inference"),
+    *("bayesopt", "models", "survival", "inference"),
 )
 ROWS = 200
 
@@ -140,6 +141,7 @@ WALK = particle.ParticleModel(
     lambda key, x, _: x + jax.random.normal(key, x.shape),
     lambda y, x, _: -0.5 * (y - x) ** 2,
 )
+SWAY = kalman.NonlinearGaussian([0.0], [1.0], jnp.sin, [0.5], lambda x: x + x**3 / 9, [1.0])
 BRIEF = deep.Training(200)
 LINE = {"x": bayesopt.Real(0, 1)}
 REPAIRS = "histogram", "isotonic", "matrix", "spline", "temperature", "vector"
@@ -213,6 +215,8 @@ KERNELS = {
     "kalman.log_likelihood": lambda y: kalman.log_likelihood(TREND, y),
     "kalman.fit": lambda y: kalman.fit(TREND, y, learn=["emission", "emission_cov"]).log_likelihood,
     "kalman.forecast": lambda y: kalman.forecast(TREND, kalman.filter(TREND, y).last, 5),
+    "kalman.extended_filter": lambda y: kalman.extended_filter(SWAY, y),
+    "kalman.unscented_filter": lambda y: kalman.unscented_filter(SWAY, y),
     "kalman.init": lambda: kalman.init(TREND),
     "kalman.step": lambda best: kalman.step(TREND, kalman.init(TREND), best),
     "kalman.sample": lambda key: kalman.sample(key, TREND, (ROWS,)),
@@ -327,6 +331,15 @@ DRIVERS = {
     "conformal.coverage_band": lambda: conformal.coverage_band(500, 1500),
     "kalman.fit_local_level": lambda y: kalman.fit_local_level(y),
     "kalman.fit_local_trend": lambda y: kalman.fit_local_trend(y),
+    "kalman.fit_structural": lambda y: kalman.fit_structural(y, seasons=[4]).predict(y, 5).means,
+    "hmm.fit_autoregression": lambda key, y: hmm.fit_autoregression(key, y).log_likelihood,
+    "survival.fit": lambda x, times, failed: survival.fit(
+        times, failed, covariates={"dose": x[:, 0]}
+    ).predict({"dose": [0.0, 1.0]}, [0.5, 1.0]),
+    "survival.concordance": lambda times, failed, risk: survival.concordance(times, failed, risk),
+    "survival.brier_score": lambda times, failed, risk: survival.brier_score(
+        times, failed, np.reshape(risk, (-1, 1)), [0.5]
+    ),
     "bayesopt.minimize": lambda: bayesopt.minimize(bowl, LINE, budget=15),
     "models.design": design,
     "models.spells": spells,
@@ -353,6 +366,13 @@ def after_a_fit(arrays):
         "inference.compare": lambda: inference.compare({"nuts": fit, "svi": svi}),
         "inference.simulate": lambda: inference.simulate(*model, posterior=fit),
         "inference.predict": lambda: inference.predict(*model, posterior=fit),
+        "inference.cross_validate": lambda: inference.cross_validate(
+            *model, posterior=fit, leave_out="folds", num_folds=2
+        ),
+        "inference.prior_sensitivity": lambda: inference.prior_sensitivity(fit),
+        "inference.simulation_calibration": lambda: inference.simulation_calibration(
+            *model, num_simulations=20
+        ),
         "inference.check": lambda: inference.check(copies),
     }
 

@@ -67,7 +67,7 @@ def structural(job):
     from jaxprob.statespace import kalman
 
     y, x = series(job)
-    return lambda: kalman.fit_structural(y, regressors=x, **STRUCTURES[job][0]).log_likelihood
+    return lambda: kalman.fit_structural(y, regressors=x, **STRUCTURES[job][0]).variances["level"]
 
 
 @contender("statsmodels", *STRUCTURES)
@@ -76,8 +76,8 @@ def unobserved_components(job):
 
     y, x = series(job)
     model = partial(UnobservedComponents, y, exog=x, mle_regression=False, **STRUCTURES[job][1])
-    exact = model(use_exact_diffuse=True)
-    return lambda: exact.loglike(model().fit(disp=0, return_params=True))
+    place = model().param_names.index("sigma2.level")
+    return lambda: model().fit(disp=0, return_params=True)[place]
 
 
 @contender("jaxprob", "switching")

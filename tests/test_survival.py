@@ -142,7 +142,9 @@ def test_the_additive_model_learns_a_bend_from_a_frame_with_gaps():
     model = models.fit_additive_survival(*by_hand, categories=[1]).model
     hazard = model.cumulative_hazard(np.c_[units["heat"], [0, 0, 0, 1]], np.array([0.3]))
     fit = storage.loads(storage.dumps(fit))
-    np.testing.assert_allclose(fit.predict(units, [0.3]).survival.estimate, np.exp(-hazard), atol=0.01)
+    np.testing.assert_allclose(
+        fit.predict(units, [0.3]).survival.estimate, np.exp(-hazard), atol=0.01
+    )
     assert fit.effects(units)["heat"].argmin() == 1
 
 

@@ -76,7 +76,11 @@ def _require_distribution(family: Family, num_rows: int, outputs: tuple[int, ...
                 f"({num_rows},); got {type(found).__name__ if shape is None else shape}"
             )
 
-    jax.eval_shape(check, jax.ShapeDtypeStruct(outputs, jnp.result_type(float)))
+    jax.eval_shape(check, _like(outputs))
+
+
+def _like(shape: tuple[int, ...]) -> Any:
+    return jax.ShapeDtypeStruct(shape, jnp.result_type(float))  # type: ignore[no-untyped-call]
 
 
 def _poisson(outputs: Array) -> Any:
@@ -103,7 +107,7 @@ def current[T](likelihood: T, outputs: tuple[int, ...]) -> T | Keyed:
     if not callable(likelihood):
         return likelihood
     family = family_of(likelihood)
-    example = (jax.ShapeDtypeStruct(s, jnp.result_type(float)) for s in (outputs, outputs[:1]))
+    example = _like(outputs), _like(outputs[:1])
     traced = keyed(lambda out, y: family(out).log_prob(y), *example, differentiated=True)
     return Keyed(traced.key, family)
 

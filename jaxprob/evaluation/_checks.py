@@ -64,7 +64,7 @@ class Calibrator(NamedTuple):
 
     def curve(self, model: Predictions) -> calibration.ReliabilityCurve:
         """The reliability curve, with bands that allow for clusters."""
-        options = self.binning | {"weights": self.weights, "level": self.level}
+        options: dict[str, Any] = self._options | {"level": self.level}
         curve: calibration.ReliabilityCurve = jax.device_get(
             calibration.reliability_curve(model.probs, model.labels, **options)
         )
@@ -74,7 +74,7 @@ class Calibrator(NamedTuple):
 
     def ece(self, model: Predictions, value: float) -> Estimate:
         """An interval around the ECE."""
-        options = self.binning | {"weights": self.weights, "level": self.level}
+        options: dict[str, Any] = self._options | {"level": self.level}
         low, high = map(float, calibration.ece_interval(model.probs, model.labels, **options))
         reach = self._stretch(model) * max(high - value, value - low)
         return Estimate(value, max(value - reach, 0), min(value + reach, 1))
@@ -82,7 +82,7 @@ class Calibrator(NamedTuple):
     def p_value(self, model: Predictions) -> float:
         """Of the hypothesis that each outcome happens with its forecast probability."""
         if self.sample.clusters is None:
-            key, options = jax.random.key(self.seed), self.binning | {"weights": self.weights}
+            key, options = jax.random.key(self.seed), self._options
             return float(
                 calibration.calibration_test(key, model.probs, model.labels, **options).p_value
             )
@@ -112,6 +112,10 @@ class Calibrator(NamedTuple):
         gain = mean(log_losses(repaired) - log_losses(model), sample)
         change = estimate(gain, sample, self.level)
         return Trial(fitted.method, change, before, self.curve(repaired), fitted), repaired
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        return self.binning | {"weights": self.weights}
 
     def _stretch(self, model: Predictions) -> float:
         if self.sample.clusters is None:

@@ -24,6 +24,7 @@ ITEMS = (
     *("question_id", "item_id", "problem_id", "prompt_id", "task_id", "doc_id", "example_id"),
     *("qid", "item", "id", "question", "prompt"),
 )
+_SUMMARY = r"(?i)^((grand |sub)?totals?|sum|mean|average|overall):?$"
 _WORDS = dict.fromkeys(["pass", "passed", "correct", "c"], "1")
 _WORDS |= dict.fromkeys(["fail", "failed", "incorrect", "wrong", "i"], "0")
 
@@ -82,6 +83,7 @@ def by_item(
     named = [table.text(name, required=name in item_key(table, columns)) for name in key]
     if not named:
         return replace(table, frame=pl.DataFrame([*lists, *map(table.raw, kept)]))
+    table.reject(named[0].str.contains(_SUMMARY), named[0], "is no item: remove that row")
     items = pl.DataFrame(named).select(pl.struct(pl.all()).rank("dense")).to_series()
     firsts = items.is_first_distinct()
     for cells in (table.column(name) for name in kept if name not in key):

@@ -67,8 +67,11 @@ def predicts_numbers(table: Table, label: str, columns: Columns) -> bool:
     if columns.kind or columns.std or columns.lower or columns.upper:
         return columns.kind != "labels"
     outcomes = numbers_if_any(table, label, columns)
-    if outcomes is None or has_fractions(outcomes):
-        return outcomes is not None
+    if outcomes is None:  # A stray word among amounts must be refused, and not become a class.
+        cells = table.text(label)
+        return 2 * cells.str.contains(r"^\W*\d[\d\s]*[.,]\d*[1-9]\d*\W*$").sum() > len(cells)
+    if has_fractions(outcomes):
+        return True
     quantiles = _quantile_columns(table)
     # Columns p1, p2 and p10 are of classes, if those are the outcomes.
     of_classes = set(outcomes.unique()) <= {round(100 * level) for level in quantiles}
@@ -109,7 +112,8 @@ def read_labels(table: Table, label: str, point: str, columns: Columns) -> Label
     said = f"outcomes from {label}, labels from {point}"
     if not columns.kind and not truth.str.contains(r"\D").any() and truth.n_unique() > 2:
         said += " (if they are amounts, use --kind numbers)"
-    return Labels(point, *(x.to_numpy().astype(str) for x in (predicted, truth)), origin=(said,))
+    guesses, labels = (cells.to_numpy().astype(str) for cells in (predicted, truth))
+    return Labels(point, guesses, labels, origin=(said,))
 
 
 def read_regressions(table: Table, label: str, columns: Columns) -> list[Regression]:

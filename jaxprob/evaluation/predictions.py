@@ -79,7 +79,7 @@ def _tables(files: list[Path], columns: Columns) -> dict[str, Table]:
     stems = [Path(file.name.removesuffix(".gz")).stem for file in files]
     if len(set(files)) < len(files):
         raise ValueError("a file is named twice")
-    found = {}
+    found: dict[str, Table] = {}
     for file, stem in zip(files, stems, strict=True):
         name = stem if len(set(stems)) == len(stems) else str(file)
         table = read_table(file, labels, others)
@@ -95,14 +95,15 @@ def _by_model(table: Table, columns: Columns) -> dict[str, Table]:
     if not column or (not columns.model and column in (columns.by, columns.cluster)):
         return {}
     names = table.text(column, required=bool(columns.model))
-    if not columns.model and (names.has_nulls() or not 1 < names.n_unique() <= len(names) / 2):
+    if not columns.model and not 1 < names.drop_nulls().n_unique() <= len(names) / 2:
         return {}
     parts = {
-        name: replace(table.keep(names == name), source=f"{table.source} ({name})")
-        for name in names.unique(maintain_order=True)
+        name: replace(table.keep(names.eq_missing(name)), source=f"{table.source} ({name})")
+        for name in names.drop_nulls().unique(maintain_order=True)
     }
     if not columns.model and not _repeat_the_rows(table, list(parts.values()), columns):
         return {}
+    table.reject(names.is_null(), names, "is empty")
     return {name: replace(own, frame=own.frame.drop(names.name)) for name, own in parts.items()}
 
 

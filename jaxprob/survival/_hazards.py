@@ -116,12 +116,15 @@ class Additive(Record):
     def fit(
         cls, features: Floats, categories: list[int], stop: Floats, failed: Any, seed: int
     ) -> Self:
-        """The folds are stacked along a first axis."""
+        """The folds are stacked along a first axis, each moved by a draw from the posterior."""
         folds = np.random.default_rng(seed).permutation(len(stop)) % NUM_FOLDS
         found = models.fit_additive_survival(
             features, stop, failed, categories=categories, folds=folds
         )
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *found.folds)
+        # The jackknife cannot see what shrinkage takes off an effect. The posterior's spread can.
+        doubt = found.model.deviations.T[:NUM_FOLDS] / (NUM_FOLDS - 1) ** 0.5
+        stacked = stacked.replace(weights=stacked.weights + doubt)
         return cls(found.model, stacked, () if found.model.converged else ("It did not settle.",))
 
     def accrued(self, row: Array, age: Array, ahead: Array) -> Array:

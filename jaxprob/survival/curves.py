@@ -93,9 +93,10 @@ def _one(
     causes: list[Hazard], grid: Array, wanted: Array, tails: Array, scale: Array, unit: Any
 ) -> Any:
     """For each cause and then for any, the chance of failure and its log cumulative hazard."""
+    row, age = unit
 
     def accrued(ahead: Array) -> Array:
-        return jnp.stack([cause.accrued(*unit, ahead) for cause in causes]).clip(max=1e30)
+        return jnp.stack([cause.accrued(row, age, ahead) for cause in causes]).clip(max=1e30)
 
     by_cause = accrued(grid)
     total = by_cause.sum(axis=0)

@@ -30,10 +30,12 @@ def test_co2_matches_statsmodels(co2):
     assert fitted.log_likelihood == pytest.approx(ours.llf, abs=0.01)
     assert fitted.log_likelihood > model.fit(disp=0).llf - 0.02
 
-    fitted = storage.loads(storage.dumps(fitted))
+    wider = fitted.predict(co2, 24).covs[:, 0, 0]
+    fitted = storage.loads(storage.dumps(fitted.replace(averaged=fitted.model)))
     ahead, theirs = fitted.predict(co2, 24), ours.get_forecast(24)
     np.testing.assert_allclose(ahead.means[:, 0], theirs.predicted_mean, atol=0.01)
     np.testing.assert_allclose(ahead.covs[:, 0, 0], theirs.var_pred_mean, rtol=0.005)
+    np.testing.assert_allclose(wider / theirs.var_pred_mean, 1.05, atol=0.06)
     parts = fitted.parts(co2)
     np.testing.assert_allclose(parts.means["level"], ours.level.smoothed, atol=0.01)
     np.testing.assert_allclose(parts.variances["level"][20:], ours.level.smoothed_cov[20:], 0.01)
@@ -57,6 +59,7 @@ def test_regressors_and_arma_noise_match_sarimax():
     np.testing.assert_allclose(fitted.coefficients, ours.filtered_state[-2:, -1], atol=1e-3)
     assert fitted.log_likelihood == pytest.approx(ours.llf, abs=0.01)
     assert fitted.log_likelihood > model.fit(disp=0).llf - 0.02
+    fitted = fitted.replace(averaged=fitted.model)
     ahead = fitted.predict(y, 13, regressors=x[["unemp", "tbilrate"]])
     theirs = ours.get_forecast(13, exog=design[190:])
     np.testing.assert_allclose(ahead.means[:, 0], theirs.predicted_mean, atol=0.01)

@@ -104,10 +104,8 @@ def _filter(
             raise ValueError(f"controls must have a row for each step; got {given.shape}")
 
     def run(inputs: Inputs, known: tuple[Array, ...]) -> KalmanPosterior:
-        dtype = jax.dtypes.canonicalize_dtype(inputs.readings.dtype)
-        example = [
-            jax.ShapeDtypeStruct(s, dtype) for s in [(states,), *(x.shape[1:] for x in known)]
-        ]
+        shapes = (states,), *(x.shape[1:] for x in known)
+        example = [np.zeros(shape, inputs.readings.dtype) for shape in shapes]
         move, sense = (
             trace(
                 partial(_as_vector, name, getattr(model, name), size), *example, differentiated=True

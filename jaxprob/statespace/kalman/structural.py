@@ -1,6 +1,6 @@
 """Harvey's structural time series: a level, a slope, seasons, regressors and ARMA noise."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from jaxprob._arrays import ArrayLike, Floats, as_floats, require_finite
 from jaxprob._columns import Names, by_name, column_names, is_constant
@@ -33,6 +34,8 @@ _STARTS = (
     Parameters(0.5, 0.01, 0.01, 0.5, 0.0, 0.0),
     Parameters(0.05, 0.05, 0.05, 0.8, 0.7, 0.0),
 )
+_OFFSETS = 0.1 * np.sinh(np.linspace(-4.4, 4.4, 19))
+"""Where a variance's posterior is measured: closely near its mode, and out to 60 times its root."""
 
 
 class Parts(Record):
@@ -52,7 +55,9 @@ class FittedStructural(Record):
 
     Attributes:
         model: For the readings less the regressors' effect, as `filter` and `step` take it.
-        variances: Of the shocks to each part.
+        averaged: That model with each shock's size at its posterior mean, which sets the width
+            of forecasts. The likeliest variance of a slope is often 0, which would be too sure.
+        variances: Of the shocks to each part, at their likeliest.
         ar: The noise's autoregressive coefficients.
         ma: Its moving-average coefficients.
         coefficients: `(regressors,)` their effects.
@@ -67,6 +72,7 @@ class FittedStructural(Record):
     """
 
     model: LinearGaussian
+    averaged: LinearGaussian
     variances: dict[str, float]
     ar: Floats
     ma: Floats
@@ -91,13 +97,18 @@ class FittedStructural(Record):
             regressors: `(time + steps, regressors)`, if the fit had any: past, and then future.
 
         Returns:
-            `means` `(..., steps, 1)`, and `covs` that allow for doubt about the coefficients.
+            `means` `(..., steps, 1)`, and `covs` that allow for doubt about the variances and the
+            coefficients.
         """
         series, x = self._with_regressors(observations, regressors, steps)
-        ahead = forecast(self.model, filter(self.model, series).last, steps)
+
+        def under(model: LinearGaussian) -> KalmanForecast:
+            return forecast(model, filter(model, series).last, steps)
+
+        ahead, wider = (in_float64(under, model) for model in (self.model, self.averaged))
+        ahead = ahead.replace(covs=wider.covs, state_covs=wider.state_covs)
         if not x.size:
             return ahead
-        ahead = jax.device_get(ahead)
         # The filter is linear, so its forecast of each regressor says how errors in them carry.
         levers = x[-steps:] - (ahead.means[2:] - ahead.means[1])[..., 0].T
         own: KalmanForecast = jax.tree.map(lambda field: field[0], ahead)
@@ -108,7 +119,7 @@ class FittedStructural(Record):
     def parts(self, observations: ArrayLike, *, regressors: ArrayLike | None = None) -> Parts:
         """Each part at each step, given the whole series. Never backtest with them."""
         series, x = self._with_regressors(observations, regressors, 0)
-        states = jax.device_get(smooth(self.model, series))
+        states: Any = in_float64(smooth, self.model, series)
         signal = sum(row for name, row in self.readout.items() if name not in ("slope", "noise"))
         means, variances = {}, {}
         for name, row in (self.readout | {"noise": -signal}).items():
@@ -157,7 +168,7 @@ def fit_structural(
     """Fit a level, a slope and seasons that each drift at a learned pace, by maximum likelihood.
 
     This is Harvey's basic structural model, with trigonometric seasons (Durbin and Koopman, 2012,
-    chapter 3). The search runs in float64.
+    chapter 3). All of it runs in float64.
 
     Args:
         observations: `(time,)`, or `(series, time)` for series that share their variances. Steps
@@ -196,7 +207,11 @@ def fit_structural(
     diffuse = _WIDE_PRIOR * spread**2
     search = partial(_search, layout)
     found = in_float64(search, np.pad(columns, [padding, (0, 0)]), padded, unit, diffuse)
-    values, moving, (mean, cov), total, converged, num_iters = found
+    versions, (mean, cov), total, converged, num_iters = found
+    values, centre = versions[0][0], float(np.nanmean(y))
+    model, averaged = (
+        _components.as_model(layout, own, moving, centre, diffuse) for own, moving in versions
+    )
 
     own = slice(len(mean) - x.shape[1], None)
     # Undo the change of units, and take the limit as the prior on the unknown states widens.
@@ -206,7 +221,8 @@ def fit_structural(
     variances = {"level": values.level} | ({"slope": values.slope} if slope else {})
     variances |= dict(zip(names, values.seasons, strict=True)) | {"noise": values.noise}
     return FittedStructural(
-        model=_components.as_model(layout, values, moving, float(np.nanmean(y)), diffuse),
+        model=model,
+        averaged=averaged,
         variances={name: float(variance) for name, variance in variances.items()},
         ar=values.ar,
         ma=values.ma,
@@ -320,7 +336,26 @@ def _search(layout: Layout, columns: Array, y: Array, unit: float, diffuse: floa
     descend = partial(minimize, lambda x: -each_series(x)[0].sum() / count, tol=1e-8)
     found = jax.lax.map(descend, jax.tree.map(lambda *x: np.stack(x), *map(free, _STARTS)))
     best = jax.tree.map(lambda leaf: leaf[jnp.nanargmin(found.value)], found)
-    values = bound(best.params, unit)
     last = jax.tree.map(lambda leaf: leaf[0], each_series(best.params)[1])
-    moving = _components.moving_states(layout, values, diffuse)
-    return values, moving, last, -best.value * count, best.converged, best.num_iters
+    averaged = _averaged(lambda x: each_series(x)[0].sum(), best.params)
+    both = bound(best.params, unit), bound(averaged, unit)
+    versions = [(own, _components.moving_states(layout, own, diffuse)) for own in both]
+    return versions, last, -best.value * count, best.converged, best.num_iters
+
+
+def _averaged(log_likelihood: Callable[[Parameters], Array], best: Parameters) -> Parameters:
+    """Move each standard deviation to its mean given the rest, under a flat prior."""
+    centres, unravel = ravel_pytree(best[:4])
+
+    def moved(flat: Array) -> Parameters:
+        return Parameters._make([*unravel(flat), *best[4:]])
+
+    def along(index: Array) -> Array:
+        def at(value: Array) -> Array:
+            return log_likelihood(moved(centres.at[index].set(value)))
+
+        grid = jnp.maximum(jnp.abs(centres[index]) + _OFFSETS, 0)
+        heights, stds = jax.nn.softmax(jax.lax.map(at, grid)), jnp.sinh(grid)
+        return jnp.arcsinh(jnp.trapezoid(heights * stds, stds) / jnp.trapezoid(heights, stds))
+
+    return moved(jax.lax.map(along, jnp.arange(len(centres))))
