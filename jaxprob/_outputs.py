@@ -15,7 +15,9 @@ from urllib.parse import quote
 
 from jaxprob._files import target_of, write_together
 
-type Kind = Literal["plan", "forecasts", "report", "evaluation", "repairs", "model", "simulation"]
+type Kind = Literal[
+    "plan", "forecasts", "report", "evaluation", "model", "simulation", "outlook", "repairs"
+]
 
 LEDGER = ".jaxprob-outputs"
 _PLAN = (
