@@ -19,6 +19,8 @@ from jaxprob.evaluation.kinds import Labels, Model, Predictions, Regression, Sco
 
 _RARE = 0.05
 _RARE_EDGES = (0, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1)
+_LUCK_OF_REPAIR = 3.0
+"""The nats, over all rows, by which fitting a repair to other folds can move a log loss."""
 _CRITERIA = "CRPS", "pinball loss", "interval score", "log loss", "RMSE"
 
 
@@ -126,12 +128,16 @@ class Comparison:
 
 @dataclass(frozen=True)
 class _Judge:
-    """How models are ranked. Differences use `joint`, a level shared among all that are shown."""
+    """How models are ranked. Differences use `joint`, a level shared among all that are shown.
+
+    Those in the criterion are widened by `slack` either way.
+    """
 
     criterion: str
     higher_is_better: bool
     level: float
     joint: float
+    slack: float = 0.0
 
     def rank(
         self, scorers: dict[str, Scorers], sample: Sample, order: Sequence[str] = ()
@@ -157,6 +163,9 @@ class _Judge:
             }
             for model in others
         }
+        for gaps in differences.values():
+            value, low, high = gaps[self.criterion]
+            gaps[self.criterion] = Estimate(value, low - self.slack, high + self.slack)
         more = {
             model: _intervals.more_needed(gaps[self.criterion], sample, self.joint)
             for model, gaps in differences.items()
@@ -207,12 +216,13 @@ def compare(
             repaired[model.name] = _scores.of_probabilities(better)
 
     by_slice = replace(judge, joint=1 - (1 - judge.joint) / max(len(slices), 1))
+    after = replace(judge, slack=_LUCK_OF_REPAIR / sample.num_units * (criterion == "log loss"))
     order = list(ranking.scores)
     classes = first.probs.shape[1:] if isinstance(first, Predictions) else ()
     return Comparison(
         models=[assessed[name] for name in order],
         ranking=ranking,
-        repaired=judge.rank(scorers | repaired, sample) if repaired else None,
+        repaired=after.rank(scorers | repaired, sample) if repaired else None,
         slices={name: by_slice.rank(scorers, own, order) for name, own in slices.items()},
         criterion=criterion,
         higher_is_better=higher,

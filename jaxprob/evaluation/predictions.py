@@ -25,7 +25,7 @@ from jaxprob.evaluation._files import read_table
 from jaxprob.evaluation._inputs import same_numbers
 from jaxprob.evaluation._pairing import ID, paired
 from jaxprob.evaluation._probabilities import EVENT_SCORES, LOGITS, PROBS, read_probabilities
-from jaxprob.evaluation.kinds import Model, Regression
+from jaxprob.evaluation.kinds import Model, Predictions, Regression
 from jaxprob.tables import Table, fold
 
 _LABELS = ("label", "labels", "y_true", "true_label", "truth", "target", "outcome", "y")
@@ -64,6 +64,8 @@ def read_predictions(paths: Sequence[PathLike], columns: Columns | None = None) 
             outcomes += [(table, label, own[0])] * (fold(label) != "correct")
         for model in own:
             title = name if len(own) == 1 else f"{name}: {model.name}"
+            if len(own) > 1 and len(found) == 1 and not isinstance(model, Predictions):
+                title = model.name
             origin = filter(None, (f"{title}: {model.origin[0]}.", pairing, *notes))
             models.append(replace(model, name=title, origin=tuple(origin), **shared))
     for later in outcomes[1:]:
