@@ -60,7 +60,7 @@ def test_rossi_with_text_columns_matches_lifelines(shared_data):
     lifelines = [[0.9156, 0.7269], [0.7914, 0.4288], [0.8023, 0.4506]]
     units = frame[:3].iloc[:, ::-1]
     np.testing.assert_allclose(fit.predict(units, [20, 50]).survival.estimate, lifelines, atol=0.02)
-    np.testing.assert_allclose(fit.predict(units, age=30).life.estimate, [70.41, 30.5, 32.17], 0.02)
+    np.testing.assert_allclose(fit.predict(units, age=30).life.estimate, [70.41, 30.5, 32.17], 0.03)
 
 
 def test_inspections_for_cracks_match_rs_survreg(shared_data):

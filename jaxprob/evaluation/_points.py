@@ -17,6 +17,7 @@ from jaxprob.evaluation._cells import (
     present,
     refuse_rivals,
 )
+from jaxprob.evaluation._probabilities import usual_columns
 from jaxprob.evaluation.kinds import Labels, Regression
 from jaxprob.tables import InputError, Table
 
@@ -73,6 +74,8 @@ def predicts_numbers(table: Table, label: str, columns: Columns) -> bool:
     if has_fractions(outcomes):
         return True
     quantiles = _quantile_columns(table)
+    if usual_columns(table) - set(quantiles.values()):
+        return False
     # Columns p1, p2 and p10 are of classes, if those are the outcomes.
     of_classes = set(outcomes.unique()) <= {round(100 * level) for level in quantiles}
     spread = _named(table, _STD) or _ends(table, _LOWER) or (quantiles and not of_classes)

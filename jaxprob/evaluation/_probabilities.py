@@ -86,6 +86,11 @@ def _usual_sources(table: Table) -> list[_Source]:
     return found
 
 
+def usual_columns(table: Table) -> set[str]:
+    """The columns whose names are the usual ones for probabilities."""
+    return {name for source in _usual_sources(table) for name in source.classes}
+
+
 def _rarer_sources(table: Table, truth: pl.Series, columns: Columns) -> list[_Source]:
     """Columns under names that mean probabilities only where there are none of the usual ones."""
     seen = set(truth.unique())

@@ -37,6 +37,9 @@ from jaxprob.inference.comparison import (
 )
 
 _MOST_RHAT, _MOST_DIVERGED = 1.05, 0.01
+_REFIT_K = 0.5
+"""Stricter than the usual 0.7, under which a group with its own effect can be a nat too good."""
+
 _arviz: Any = azs  # It is untyped.
 
 
@@ -65,7 +68,7 @@ def cross_validate(
         model: The model that was fitted.
         *args: For the model: the data that it was fitted to.
         posterior: That fit.
-        leave_out: "one" is `loo`, with an exact refit for each unit whose Pareto k is high.
+        leave_out: "one" is `loo`, with an exact refit for each unit whose Pareto k is over 0.5.
             "folds" is K-fold. "future" predicts each unit from those before it, and refits
             whenever Pareto k rises over 0.7 (Bürkner, Gabry and Vehtari, 2020).
         groups: A label for each row. For "future" they are times, or else rows are in order.
@@ -173,7 +176,10 @@ class _Wrapper(_arviz.SamplingWrapper):  # type: ignore[misc]
 
 
 def _refit_unreliable(wrapper: _Wrapper, estimate: Loo) -> Loo:
-    pointwise, unreliable = estimate.pointwise.copy(), estimate.pareto_k > estimate.good_k
+    pointwise, unreliable = (
+        estimate.pointwise.copy(),
+        estimate.pareto_k > min(estimate.good_k, _REFIT_K),
+    )
     for unit in progress(np.flatnonzero(unreliable).tolist(), "Refitting"):
         kept, left_out = wrapper.sel_observations(unit)
         terms = wrapper.log_likelihood__i(left_out, wrapper.sample(kept)).to_numpy()

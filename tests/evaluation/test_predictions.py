@@ -36,6 +36,7 @@ def test_an_event_as_people_write_it(read, text, columns):
         "prob_z,prob_b,prob_c,label|0.1,0.7,0.2,B|0.5,0.25,0.25,z",
         "p1,p2,p10,y|0.7,0.2,0.1,1|0.25,0.25,0.5,10.0",
         "label,ant,Bee,cow,size|ant,0.7,0.2,0.1,3|cow,0.25,0.25,0.5,4",
+        "y,prob_0,prob_1,prob_2,std|0,0.7,0.2,0.1,3|2,0.25,0.25,0.5,4",
         "y,0,1,2|0,0.7,0.2,0.1|2,0.25,0.25,0.5",
         "y,a_prob,b_prob,c_prob|a,0.7,0.2,0.1|c,0.25,0.25,0.5",
         "y,y_score_0,y_score_1,y_score_2|0,0.7,0.2,0.1|2,0.25,0.25,0.5",

@@ -81,7 +81,7 @@ def test_the_future_of_a_scanned_autoregression_of_the_nile(shared_data):
     )
 
 
-def test_new_subjects_against_fits_that_never_saw_them(shared_data):
+def test_a_new_site_against_a_fit_that_never_saw_it(shared_data):
     from jaxprob import models
 
     pumps = pd.read_csv(shared_data("classic") / "pumps.csv")
@@ -96,12 +96,11 @@ def test_new_subjects_against_fits_that_never_saw_them(shared_data):
     found = inference.cross_validate(
         model, *everything, posterior=fit, groups=names, num_samples=4000
     )
-    for site in [1]:
-        rest = arguments(names != site)
-        new = arguments(names == site, rest[0])
-        cut = inference.fit(model, *rest, quiet=True)
-        scored = inference.predict(model, *new, posterior=cut, groups=[0, 0], num_samples=4000)
-        assert found.pointwise[site] == pytest.approx(float(scored.scores[0]), abs=0.35)
+    rest = arguments(names != 1)
+    new = arguments(names == 1, rest[0])
+    cut = inference.fit(model, *rest, quiet=True)
+    scored = inference.predict(model, *new, posterior=cut, groups=[0, 0], num_samples=4000)
+    assert found.pointwise[1] == pytest.approx(float(scored.scores[0]), abs=0.35)
 
 
 @pytest.mark.parametrize(
