@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jaxprob._arrays import ArrayLike, Floats, as_floats
+from jaxprob._arrays import ArrayLike, Floats
 from jaxprob._columns import is_constant
 from jaxprob._entry import entry
 from jaxprob._kernel import in_float64
 from jaxprob._record import Record
-from jaxprob.statespace._series import padding, require_no_infinity
+from jaxprob.statespace._series import as_univariate, padding
 from jaxprob.statespace._unrolled import total
 from jaxprob.statespace.hmm import em, online, states
 
@@ -86,7 +86,7 @@ class SwitchingAutoregression(Record):
     @entry
     def log_likelihoods(self, observations: ArrayLike) -> Floats:
         """`(..., time, states)`. NaN where a reading, or one that it depends on, is missing."""
-        rows = _with_lags(_as_series(observations), self.coefficients.shape[1])
+        rows = _with_lags(as_univariate(observations), self.coefficients.shape[1])
         errors = rows[..., :1] - self.intercepts - rows[..., 1:] @ self.coefficients.T
         return np.asarray(-0.5 * (errors**2 / self.variances + np.log(2 * np.pi * self.variances)))
 
@@ -105,7 +105,7 @@ class SwitchingAutoregression(Record):
         self, key: Array, observations: ArrayLike, steps: int, num_samples: int = 2000
     ) -> Floats:
         """`(num_samples, steps)` possible continuations of one series. Take their quantiles."""
-        y, order = _as_series(observations), self.coefficients.shape[1]
+        y, order = as_univariate(observations), self.coefficients.shape[1]
         if y.ndim > 1 or len(y) < order or np.isnan(y[len(y) - order :]).any():
             raise ValueError(f"need one series, with no gap in its last {order} readings")
         if min(steps, num_samples) < 1:
@@ -150,7 +150,7 @@ def fit_autoregression(
     Returns:
         The fit, which can `filter`, `smooth` and `forecast`.
     """
-    y = np.atleast_2d(_as_series(observations))
+    y = np.atleast_2d(as_univariate(observations))
     if min(num_states, order + 1, num_restarts, max_iters) < 1:
         raise ValueError("num_states, num_restarts and max_iters must be positive, and order >= 0")
     centre = y[np.isfinite(y)].mean() if np.isfinite(y).any() else 0.0
@@ -179,14 +179,6 @@ def fit_autoregression(
         log_likelihood=float(best.log_likelihood - usable.sum() * np.log(unit)),
         converged=bool(best.converged),
     )
-
-
-def _as_series(observations: ArrayLike) -> Floats:
-    y = np.asarray(as_floats(observations, "observations", ndim=(1, 2), gaps=True), float)
-    if hasattr(observations, "columns") and y.shape[1] > 1:
-        raise ValueError("pass one column, or frame.to_numpy().T if each column is a series")
-    require_no_infinity(y)
-    return y[:, 0] if y.shape[1:] == (1,) else y
 
 
 def _with_lags(y: Floats, order: int) -> Floats:

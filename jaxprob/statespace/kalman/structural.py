@@ -1,24 +1,21 @@
 """Harvey's structural time series: a level, a slope, seasons, regressors and ARMA noise."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.flatten_util import ravel_pytree
 
 from jaxprob._arrays import ArrayLike, Floats, as_floats, require_finite
 from jaxprob._columns import Names, by_name, column_names, is_constant
 from jaxprob._entry import entry
 from jaxprob._kernel import in_float64
-from jaxprob._optimize import minimize
 from jaxprob._record import Record, static
-from jaxprob.statespace._series import require_no_infinity
+from jaxprob.statespace._series import as_univariate
 from jaxprob.statespace.kalman import _components
-from jaxprob.statespace.kalman._components import DIFFUSE, Layout, Parameters
+from jaxprob.statespace.kalman._components import DIFFUSE, Layout
+from jaxprob.statespace.kalman._variances import search
 from jaxprob.statespace.kalman.model import LinearGaussian
 from jaxprob.statespace.kalman.states import KalmanForecast, filter, forecast, smooth
 
@@ -26,16 +23,6 @@ MOST_HARMONICS = 12
 MOST_STATES = 200
 _WIDE_PRIOR = 1e6
 """The fitted model's prior variance, over that of the readings."""
-
-# Standard deviations, in units of the readings' unexplained steps. The search is linear in each
-# below its knee, so that it can reach 0, and logarithmic above.
-_KNEES = Parameters(0.1, 0.002, 0.003, 0.1, None, None)
-_STARTS = (
-    Parameters(0.5, 0.01, 0.01, 0.5, 0.0, 0.0),
-    Parameters(0.05, 0.05, 0.05, 0.8, 0.7, 0.0),
-)
-_OFFSETS = 0.1 * np.sinh(np.linspace(-4.4, 4.4, 19))
-"""Where a variance's posterior is measured: closely near its mode, and out to 60 times its root."""
 
 
 class Parts(Record):
@@ -143,7 +130,7 @@ class FittedStructural(Record):
         With regressors the series are the readings less their effect, a constant, and that
         constant plus each regressor, all with the readings' gaps.
         """
-        y = _as_series(observations)
+        y = as_univariate(observations)
         x = _as_regressors(by_name(regressors, self.columns, "regressors"), y, steps)
         if x.shape[1] != len(self.coefficients):
             raise ValueError(f"the fit has {len(self.coefficients)} regressors; got {x.shape[1]}")
@@ -188,7 +175,7 @@ def fit_structural(
         >>> fit_structural(y, seasons=[2]).predict(y, 2).means.round().ravel().tolist()
         [40.0, 45.0]
     """
-    layout, y = _layout(seasons, level, slope, arma), _as_series(observations)
+    layout, y = _layout(seasons, level, slope, arma), as_univariate(observations)
     x = _as_regressors(regressors, y, 0)
     y = y.reshape(-1, y.shape[-1])
     centres, spreads = x.mean(axis=0), np.where(is_constant(x), np.inf, x.std(axis=0))
@@ -205,8 +192,9 @@ def fit_structural(
     padding = (0, -y.shape[1] % (1 << max(y.shape[1].bit_length() - 4, 0)))
     padded = np.pad(residuals / unit, [(0, 0), padding], constant_values=np.nan)
     diffuse = _WIDE_PRIOR * spread**2
-    search = partial(_search, layout)
-    found = in_float64(search, np.pad(columns, [padding, (0, 0)]), padded, unit, diffuse)
+    found = in_float64(
+        partial(search, layout), np.pad(columns, [padding, (0, 0)]), padded, unit, diffuse
+    )
     versions, (mean, cov), total, converged, num_iters = found
     values, centre = versions[0][0], float(np.nanmean(y))
     model, averaged = (
@@ -260,20 +248,6 @@ def _layout(seasons: Any, level: bool, slope: bool, arma: tuple[int, int]) -> La
     return layout
 
 
-def _as_series(observations: ArrayLike) -> Floats:
-    y = np.asarray(as_floats(observations, "observations", ndim=(1, 2, 3), gaps=True), float)
-    if hasattr(observations, "columns") and y.shape[1] > 1:
-        raise ValueError(
-            f"observations is a frame of {y.shape[1]} columns; pass one column, or "
-            "frame.to_numpy().T if each column is a series"
-        )
-    y = y[..., 0] if y.ndim > 1 and y.shape[-1] == 1 else y
-    if y.ndim > 2 or not y.size:
-        raise ValueError(f"observations must be (time,) or (series, time); got {y.shape}")
-    require_no_infinity(y)
-    return y
-
-
 def _as_regressors(regressors: ArrayLike | None, y: Floats, steps: int) -> Floats:
     rows = y.shape[-1] + steps
     if regressors is None:
@@ -307,55 +281,3 @@ def _least_squares(design: Floats, y: Floats, num_regressors: int) -> Floats:
         )
     found[np.flatnonzero((design == 1).all(axis=0))[0]] += centre
     return np.asarray(found)
-
-
-@partial(jax.jit, static_argnums=0)
-def _search(layout: Layout, columns: Array, y: Array, unit: float, diffuse: float) -> Any:
-    """Search from each start, on readings in `unit`s. The parameters return in the data's own."""
-    sizes = (), (), (len(layout.seasons),), (), *((order,) for order in layout.arma)
-    present = layout.level, layout.slope, True, True
-
-    def free(start: Parameters) -> Parameters:
-        stds = [np.arcsinh(std / knee) for std, knee in zip(start[:4], _KNEES[:4], strict=True)]
-        ar = start.ar * (np.arange(layout.arma[0]) == 0)
-        return Parameters(*map(np.broadcast_to, [*stds, ar, start.ma], sizes))
-
-    def bound(x: Parameters, scale: Any = 1.0) -> Parameters:
-        parts = zip(x[:4], _KNEES[:4], present, strict=True)
-        level, slope, seasons, noise = (
-            (scale * on * k * jnp.sinh(own)) ** 2 for own, k, on in parts
-        )
-        ar, ma = _components.stationary(x.ar), -_components.stationary(-x.ma)
-        # The floor keeps the likelihood finite for a series with no noise at all.
-        return Parameters(level, slope, seasons, noise + 1e-6 * scale**2, ar, ma)
-
-    def each_series(x: Parameters) -> Any:
-        return jax.lax.map(partial(_components.log_likelihood, layout, bound(x), columns), y)
-
-    count = jnp.isfinite(y).sum()
-    descend = partial(minimize, lambda x: -each_series(x)[0].sum() / count, tol=1e-8)
-    found = jax.lax.map(descend, jax.tree.map(lambda *x: np.stack(x), *map(free, _STARTS)))
-    best = jax.tree.map(lambda leaf: leaf[jnp.nanargmin(found.value)], found)
-    last = jax.tree.map(lambda leaf: leaf[0], each_series(best.params)[1])
-    averaged = _averaged(lambda x: each_series(x)[0].sum(), best.params)
-    both = bound(best.params, unit), bound(averaged, unit)
-    versions = [(own, _components.moving_states(layout, own, diffuse)) for own in both]
-    return versions, last, -best.value * count, best.converged, best.num_iters
-
-
-def _averaged(log_likelihood: Callable[[Parameters], Array], best: Parameters) -> Parameters:
-    """Move each standard deviation to its mean given the rest, under a flat prior."""
-    centres, unravel = ravel_pytree(best[:4])
-
-    def moved(flat: Array) -> Parameters:
-        return Parameters._make([*unravel(flat), *best[4:]])
-
-    def along(index: Array) -> Array:
-        def at(value: Array) -> Array:
-            return log_likelihood(moved(centres.at[index].set(value)))
-
-        grid = jnp.maximum(jnp.abs(centres[index]) + _OFFSETS, 0)
-        heights, stds = jax.nn.softmax(jax.lax.map(at, grid)), jnp.sinh(grid)
-        return jnp.arcsinh(jnp.trapezoid(heights * stds, stds) / jnp.trapezoid(heights, stds))
-
-    return moved(jax.lax.map(along, jnp.arange(len(centres))))
