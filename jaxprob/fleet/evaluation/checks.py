@@ -12,12 +12,12 @@ from jaxprob.fleet.config import Config
 from jaxprob.fleet.evaluation import scoring
 from jaxprob.fleet.evaluation.backtesting import Backtest
 from jaxprob.fleet.model import FleetModel, Study
+from jaxprob.fleet.plurals import counted
 from jaxprob.fleet.risk.fit import sample
-from jaxprob.fleet.risk.inputs import FACTORS
 
 type Verdict = Literal["passed", "cannot tell", "look into this"]
 
-_REPLAYS = 1000
+_REPLAYS, _PRIOR_DRAWS = 1000, 500
 _HIGH_K = 0.7
 # The share of assets that may have a high Pareto k, as a few dozen draws give by chance.
 _MOST_WITH_HIGH_K = 0.1
@@ -73,8 +73,8 @@ def warning(study: Study) -> Check:
     question, model = "Do the sensors warn of failure?", study.model
     if not model.risk.warns:
         evidence = (
-            f"No clear warning was found before the {model.failures:,} failures on record, so risk "
-            "comes from age, attributes and past failures."
+            f"No clear warning was found before the {counted(model.failures, 'failure')} on "
+            "record, so risk comes from age, attributes and past failures."
         )
         return Check(question, "cannot tell", evidence)
     shares = np.zeros(3)
@@ -105,8 +105,8 @@ def wear_by_asset(study: Study) -> list[Check]:
         high, assets = int((found.pareto_k > _HIGH_K).sum()), found.pareto_k.size
         evidence = (
             f"Leave-one-asset-out log density (PSIS-LOO) is {found.elpd:,.0f} ± {found.se:,.0f}, "
-            f"with {found.p:.0f} effective parameters. {high} of {assets} assets have a Pareto k "
-            f"over {_HIGH_K}: the fit leans on each of those."
+            f"with {found.p:.0f} effective parameters. Pareto k is over {_HIGH_K} for {high} of "
+            f"{assets} assets: the fit leans on each of those."
         )
         subject = (
             f"the {components[mode.component]}'s wear" if components[mode.component] else "wear"
@@ -124,15 +124,21 @@ def prior_predictive(study: Study) -> Check:
 
     rows = study.risk.rows[_busiest(study)]
 
-    def expected_failures(arguments: Any, key: jax.Array) -> jax.Array:
-        seeded = numpyro.handlers.seed(models.stacked_hazard, key)
+    def expected_failures(arguments: Any, key: jax.Array, shares: jax.Array) -> jax.Array:
+        given = numpyro.handlers.substitute(models.stacked_hazard, {"share": shares})
+        seeded = numpyro.handlers.seed(given, key)
         sites = numpyro.handlers.trace(seeded).get_trace(*arguments, **rows.options())
         total: jax.Array = (sites["failed"]["fn"].hazard * ~rows.failed).sum()
         return total
 
-    keys = jax.random.split(jax.random.key(0, impl="rbg"), 500)  # Far quicker to compile.
-    totals = jax.jit(jax.vmap(expected_failures, (None, 0)))(rows[:-1], keys)
-    counts = np.random.default_rng(0).poisson(np.minimum(np.asarray(totals), 1e12))
+    # JAX's usual keys, and its Dirichlet sampler, take seconds to compile.
+    rng, keys = (
+        np.random.default_rng(0),
+        jax.random.split(jax.random.key(0, impl="rbg"), _PRIOR_DRAWS),
+    )
+    shares = rng.dirichlet(np.ones(1 + rows.forecasts.shape[1]), _PRIOR_DRAWS)
+    totals = jax.jit(jax.vmap(expected_failures, (None, 0, 0)))(rows[:-1], keys, shares)
+    counts = rng.poisson(np.minimum(np.asarray(totals), 1e12))
     low, high = np.quantile(counts, [0.025, 0.975])
     thousands, seen = study.landmarks.weight.sum() / 1000, rows.weights @ rows.failed
     evidence = (
@@ -210,7 +216,9 @@ def station_effect(study: Study, config: Config, seed: int) -> Check:
     rows, posterior = study.risk.rows[component], study.risk.posteriors[component]
     if rows.levels["station"] < 2 or study.model.failures < 5:
         return Check(question, "cannot tell", "There are too few stations or failures to compare.")
-    other = sample(rows, config, seed, tuple(name for name in FACTORS if name != "station"))
+    # With every asset at one station its effect is a constant, and the sampler is compiled already.
+    groups = rows.exposure.groups | {"station": 0 * rows.exposure.groups["station"]}
+    other = sample(rows._replace(exposure=rows.exposure.replace(groups=groups)), config, seed)
     if not (diagnosis := other.diagnosis).trusted:
         return Check(question, "cannot tell", f"The rival model did not converge. {diagnosis}")
     fits = {"with": posterior.tree, "without": other.tree}
@@ -220,7 +228,7 @@ def station_effect(study: Study, config: Config, seed: int) -> Check:
         f"Leave-one-asset-out log density (PSIS-LOO) changes by {gain:+.1f} ± {error:.1f} with it."
     )
     if doubtful := max(found.high_k.values()):
-        evidence += f" The estimate is unreliable for {doubtful} assets (high Pareto k)."
+        evidence += f" The estimate is unreliable for {counted(doubtful, 'asset')} (high Pareto k)."
     if found.best != "with":
         return Check(question, "cannot tell", f"{evidence} That is no clear gain.")
     return Check(question, "passed", f"{evidence} The model is better with it.")

@@ -1,5 +1,7 @@
 """The facts behind each row of a plan, from which `reasons.explain` builds its reason."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import polars as pl
 
@@ -14,7 +16,13 @@ _TELLING_LEAD = len(LEADS) // 4
 
 
 def with_signs(
-    plan: pl.DataFrame, monitor: Monitor, risk: Risk, state: FleetState, now: Period, inputs: Inputs
+    plan: pl.DataFrame,
+    monitor: Monitor,
+    risk: Risk,
+    state: FleetState,
+    now: Period,
+    inputs: Inputs,
+    units: Mapping[str, str],
 ) -> pl.DataFrame:
     """Add the `signs` of wear and the other `drivers` of risk, to the rows that call for them.
 
@@ -31,7 +39,7 @@ def with_signs(
             if modes:
                 mode = modes[own.wear[number, list(modes), _TELLING_LEAD].argmax()]
                 weights, excess = monitor.modes[mode].index.weights, state.tracks.excess[row]
-                signs[place] = wear_signs(monitor.tracker, weights, np.asarray(excess))
+                signs[place] = wear_signs(monitor.tracker, weights, np.asarray(excess), units)
             sizes = {source: effect[number] for source, effect in effects.items()}
             drivers[place] = learned_signs(sizes, now.failures[row, part], signs[place])
     return plan.with_columns(

@@ -10,21 +10,20 @@ import polars as pl
 from jaxprob._arrays import Floats
 from jaxprob.fleet.config import Config
 from jaxprob.fleet.features import Tracker
-from jaxprob.fleet.policy.wording import describe_move, join
+from jaxprob.fleet.policy.wording import allowing, describe_move, join
 
 # A source is named if it adds this much to the log odds of failure.
 _WORTH_NAMING = 0.4
 
 
-def wear_signs(tracker: Tracker, weights: Floats, excess: Floats) -> str:
+def wear_signs(tracker: Tracker, weights: Floats, excess: Floats, units: Mapping[str, str]) -> str:
     """The sensors that say most about one unit's wear, and how far they have moved."""
     evidence = np.where(np.abs(excess) > 1, excess * weights, 0)
     leading = [s for s in np.argsort(-evidence)[:2] if evidence[s] > 0.1 * evidence.max() > 0]
     if not leading:
         return ""
-    allowed = ["the season"] * tracker.period_rules.share + list(tracker.names[len(excess) :][:1])
-    usual = f"its usual level for {join(allowed)}" if allowed else "its usual level"
-    return f"{join([describe_move(tracker, s, excess[s]) for s in leading])} against {usual}"
+    moves = join([describe_move(tracker, s, excess[s], units) for s in leading])
+    return f"{moves} against its usual level{allowing(tracker)}"
 
 
 def learned_signs(drivers: Mapping[str, float], failures: float, skipped: str) -> str:
@@ -51,12 +50,17 @@ def _reason(row: dict[str, Any], config: Config) -> str:
 
 def _condition(row: dict[str, Any], config: Config) -> str:
     clock, part = config.clock, f" in the {row['leading']}" if row["leading"] else ""
-    age = f"{clock.say_length(row['age'] * clock.unit)} since {row['renewed_by']}."
+    origin = row["renewed_by"]
+    if config.after_failure != "renewed":
+        origin = origin.replace("its last service", "it was replaced")
+    age = f"{clock.say_length(row['age'] * clock.unit)} since {origin}."
     match row["health"]:
         case "healthy" if row["signs"] and row["action"] != "wait":
             return f"No clear wear, but {row['signs']}, which may be early wear{part}."
         case "healthy":
             return f"No clear wear; {age}"
+        case "unknown" if not config.sensors.condition:
+            return age
         case "unknown" if math.isinf(row["quiet"]):
             return f"No readings; {age}"
         case "unknown" if not row["vouched"]:
