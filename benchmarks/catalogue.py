@@ -341,12 +341,12 @@ DRIVERS = {
     "kalman.fit_local_trend": lambda y: kalman.fit_local_trend(y),
     "kalman.fit_structural": lambda y: kalman.fit_structural(y, seasons=[4]).predict(y, 5).means,
     "hmm.fit_autoregression": lambda key, y: hmm.fit_autoregression(key, y).log_likelihood,
-    "survival.fit": lambda x, times, failed: survival.fit(
-        times, failed, covariates={"dose": x[:, 0]}
-    ).predict({"dose": [0.0, 1.0]}, [0.5, 1.0]),
+    "survival.fit": lambda risk, times, failed: survival.fit(
+        times, failed, covariates={"dose": risk}, model="weibull"
+    ).predict({"dose": [0.3, 0.7]}),
     "survival.concordance": lambda times, failed, risk: survival.concordance(times, failed, risk),
     "survival.brier_score": lambda times, failed, risk: survival.brier_score(
-        times, failed, np.reshape(risk, (-1, 1)), [0.5]
+        times, failed, np.asanyarray(risk)[:, None], [np.mean(np.asarray(times))]
     ),
     "bayesopt.minimize": lambda: bayesopt.minimize(bowl, LINE, budget=15),
     "models.design": design,

@@ -47,6 +47,7 @@ BY_POSITION = (
 
 IN_FIXED_UNITS = (
     *("kalman.filter", "kalman.smooth", "kalman.log_likelihood", "kalman.fit ", "kalman.forecast"),
+    *("kalman.extended_filter", "kalman.unscented_filter"),
     *("kalman.step", "kalman.local", "particle.", "gp.condition", "gp.log_likelihood"),
     *("bayesopt.thompson_sample", "likelihood.fit ", "deep.dropout", "models.age_basis"),
     *("deep.fit_laplace_features", "conformal.adaptive_step", "conformal.tracking_step", *NETWORKS),
