@@ -346,7 +346,7 @@ DRIVERS = {
     ).predict({"dose": [0.3, 0.7]}),
     "survival.concordance": lambda times, failed, risk: survival.concordance(times, failed, risk),
     "survival.brier_score": lambda times, failed, risk: survival.brier_score(
-        times, failed, np.asanyarray(risk)[:, None], [np.mean(np.asarray(times))]
+        times, failed, np.asanyarray(risk)[:, None], [np.asarray(times, float).mean()]
     ),
     "bayesopt.minimize": lambda: bayesopt.minimize(bowl, LINE, budget=15),
     "models.design": design,
