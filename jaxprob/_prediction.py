@@ -101,7 +101,7 @@ def invert_cdf(cdf: Callable[[Array], Array], prob: Any, centre: Array, reach: A
 
     def falls_short(reach: Array) -> Array:
         outside = (cdf(centre - reach) >= prob) | (cdf(centre + reach) < prob)
-        return outside & (reach > 0) & jnp.isfinite(reach)
+        return jnp.logical_and(outside, (reach > 0) & jnp.isfinite(reach))
 
     def widen(state: tuple[Array, Array]) -> tuple[Array, Array]:
         reach, short = state

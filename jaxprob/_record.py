@@ -18,7 +18,7 @@ def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
     return dataclasses.field(default=default, kw_only=kw_only, metadata={"static": True})
 
 
-def unsaved(*, default: None = None) -> Any:
+def unsaved(*, default: None) -> Any:
     """Declare a static field that holds code, which `jaxprob.storage` leaves out."""
     return dataclasses.field(default=default, metadata={"static": True, "unsaved": True})
 

@@ -44,7 +44,8 @@ class Mixture:
     @classmethod
     def of(cls, site: Callable[[Sites, Array], Site], draws: Sites, key: Array) -> Self:
         """Freeze the `site` that the model gives for a draw and a key."""
-        first, found = jax.tree.map(lambda x: x[0], draws), {}
+        first = jax.tree.map(lambda x: x[0], draws)
+        found: dict[str, Any] = {}
 
         def describe(draw: Sites, key: Array) -> None:
             now = site(draw, key)
@@ -60,7 +61,7 @@ class Mixture:
 
         jax.eval_shape(describe, first, key)
         whole = found["is_discrete"]
-        y = jax.ShapeDtypeStruct(found["shape"], jnp.result_type(float))
+        y = np.zeros(found["shape"], jnp.result_type(float))
         programs = trace(density, first, key, y), trace(below, first, key, y)
         return cls(*programs, draws, key, is_float64=jax.enable_x64.value, **found)
 
@@ -104,7 +105,7 @@ class Prediction(Record, RealPrediction):
     aleatoric: Array | None
     epistemic: Array | None
     scores: Array | None
-    mixture: Mixture | None = unsaved()
+    mixture: Mixture | None = unsaved(default=None)
 
     @property
     def is_discrete(self) -> bool:
@@ -134,10 +135,11 @@ class Prediction(Record, RealPrediction):
         mixture = self._mixture
         centre, reach = np.zeros(mixture.shape), np.ones(mixture.shape)
         if self.mean is not None:
-            usable = np.isfinite(self.mean) & np.isfinite(self.std) & (np.asarray(self.std) > 0)
-            centre, reach = np.where(usable, self.mean, centre), np.where(usable, self.std, reach)
+            mean, std = np.asarray(self.mean), np.asarray(self.std)
+            usable = np.isfinite(mean) & np.isfinite(std) & (std > 0)
+            centre, reach = np.where(usable, mean, centre), np.where(usable, std, reach)
         found = mixture.run(_quantile, mixture.below, prob, centre, reach)
-        return found.round() + 0 if mixture.is_discrete else found
+        return np.round(np.asarray(found)) + 0 if mixture.is_discrete else found
 
     @entry
     def _log_prob(self, y: ArrayLike) -> AnyArray:
