@@ -18,12 +18,13 @@ from jaxprob.fleet.health import FleetState
 from jaxprob.fleet.migration import completed
 from jaxprob.fleet.model import FleetModel
 from jaxprob.fleet.policy import alerts, causes, inspections, reasons, schedule
-from jaxprob.fleet.policy.assessment import Assessment, name_health, risk_of
+from jaxprob.fleet.policy.assessment import RAISED, Assessment, name_health, risk_of
 from jaxprob.fleet.policy.lookahead import expect_terms
 from jaxprob.fleet.policy.rule import ServiceRule, wants_service
 from jaxprob.fleet.policy.trouble import Lookout, Trouble
 from jaxprob.fleet.policy.units import Terms, Units
 from jaxprob.fleet.risk.model import at_lead, remaining_life
+from jaxprob.tables import InputError
 
 _COLUMNS = (
     *("asset", "as_of", "p_fail", "action", "health", "life_mean", "life_low", "life_high"),
@@ -65,6 +66,9 @@ class Planner:
 
     def snapshot(self, as_of: float) -> Snapshot:
         """Follow the fleet from the start of its history."""
+        if self.data.sensors and as_of <= self.data.sensors.first:
+            first, asked = map(self.data.config.clock.say, (self.data.sensors.first, as_of))
+            raise InputError(f"there are no readings before {asked}; they begin at {first}")
         timeline = build_timeline(self.data, as_of, self.layout)
         return deque(follow(self.model, self.data, timeline), maxlen=1)[0]
 
@@ -172,9 +176,11 @@ class Planner:
         """What the work on each asset would save, and on which parts."""
         wanted, saving = work.parts, found.saving
         any_wanted = wanted.any(1)
-        # The part that a row speaks of: the one most worth servicing, or else the riskiest.
+        # A row speaks of one part: the most worth servicing, else the most worn, else the riskiest.
         best = np.where(wanted, saving, -np.inf).argmax(1)
-        part = np.where(any_wanted, best, found.hazard.argmax(1))
+        raised = found.forecast.hazard / found.forecast.sound
+        notable = np.where(raised.max(1) > RAISED, raised.argmax(1), found.hazard.argmax(1))
+        part = np.where(any_wanted, best, notable)
         age = moment.now.age[np.arange(len(part)), part].astype(float)
         listed: list[str | None] = [None] * len(part)
         if names := self.part_names:
