@@ -11,10 +11,12 @@ if TYPE_CHECKING:
         calibration,
         conformal,
         deep,
+        evaluation,
         fleet,
         gp,
         posterior,
         statespace,
+        survival,
     )
 
 __all__ = [
@@ -23,10 +25,12 @@ __all__ = [
     "calibration",
     "conformal",
     "deep",
+    "evaluation",
     "fleet",
     "gp",
     "posterior",
     "statespace",
+    "survival",
 ]
 __getattr__ = lazy(__name__, __all__)
 
