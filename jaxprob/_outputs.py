@@ -16,7 +16,16 @@ from urllib.parse import quote
 from jaxprob._files import target_of, write_together
 
 type Kind = Literal[
-    "plan", "forecasts", "report", "evaluation", "model", "simulation", "batch", "advice", "outlook"
+    "plan",
+    "forecasts",
+    "report",
+    "evaluation",
+    "model",
+    "simulation",
+    "outlook",
+    "repairs",
+    "batch",
+    "advice",
 ]
 
 LEDGER = ".jaxprob-outputs"
