@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -45,6 +46,10 @@ def test_commands_in_the_manual(tmp_path):
     rows = np.column_stack([labels, probs])
     np.savetxt(tmp_path / "boosting.csv", rows, "%g", ",", header="label,prob", comments="")
     np.savez(tmp_path / "network.npz", labels=labels, probs=probs**2)
+    (tmp_path / "space.toml").write_text(
+        '[parameters]\nheat = { low = 60, high = 120 }\n[objectives]\nyield = "max"\n'
+    )
+    pl.DataFrame({"heat": [70, 90], "yield": [3, 5]}).write_excel(tmp_path / "results.xlsx")
 
     # In this order a fleet is set up before it is used.
     pages = sorted(ROOT.glob("docs/*.md"), key=lambda page: (page.stem != "fleet-data", page.stem))

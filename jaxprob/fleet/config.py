@@ -1,7 +1,6 @@
 """The settings in fleet.toml."""
 
 import re
-import tomllib
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -299,17 +298,7 @@ def read_config(path: Path) -> Config:
 
 def parse_config(text: str, path: Path | str) -> Config:
     """`read_config`, from the text of the file at `path`."""
-    try:
-        return Config.model_validate(_with_time_scale(tomllib.loads(text)))
-    except pydantic.ValidationError as error:
-        mistakes = (
-            ".".join(map(str, item["loc"])) + ": " * bool(item["loc"]) + item["msg"]
-            for item in error.errors()
-        )
-        said = "; ".join(mistakes).replace("Extra inputs are not permitted", "no such setting")
-        raise InputError(f"{path}: {said.replace('Value error, ', '')}") from None
-    except ValueError as error:
-        raise InputError(f"{path}: {error}") from None
+    return tables.from_toml(Config, text, path, _with_time_scale)
 
 
 def _with_time_scale(settings: dict[str, Any]) -> dict[str, Any]:

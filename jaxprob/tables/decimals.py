@@ -87,7 +87,10 @@ def _parse(table: Table, text: pl.Series, marks: set[DecimalMark]) -> pl.Series:
     bare = text.str.replace_all(r"[\s'\u2019]+(\d{3})", "$1").str.replace("\N{MINUS SIGN}", "-")
     if len(marks) != 1:
         advice = 'could be read two ways; set decimal = "," or "."'
-        table.reject(bare.str.contains(r"^[-+]?[1-9]\d{0,2},\d{3}$"), text, advice, AmbiguousError)
+        # Among decimal commas, a dot before three digits may mark thousands.
+        mark = "[.,]" if marks else ","
+        doubtful = bare.str.contains(rf"^[-+]?[1-9]\d{{0,2}}{mark}\d{{3}}$")
+        table.reject(doubtful, text, advice, AmbiguousError)
         return bare.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     thousands = r"\." if marks == {","} else ","
     bare = bare.str.replace_all(thousands + r"(\d{3})\b", "$1")

@@ -185,7 +185,7 @@ class Lookout:
         leniency = np.full(len(models), np.inf) if self.warns else np.where(self._short, 1, 2)
         limit = np.where(self._began_late, 1, leniency)[:, None] * chance
         apart: Flags = np.abs(distance) > limit * np.fmax(spread(distance), 1)
-        return np.where(apart, distance, 0)
+        return np.array(np.where(apart, distance, 0))
 
     def _untrusted(self) -> list[str]:
         now, layout, faults = self.now, self.tracker.layout, self._faults
