@@ -175,12 +175,13 @@ class Tracker(Record):
         filled = jnp.where(jnp.isnan(context), jnp.nan_to_num(tracks.context), context)
         readings = self.period_rules.apply(jnp.concatenate([means[:, :conditions], filled], -1))
         weather = self._weather(tracks, readings - trusted.offset)
-        settled = tracks.baseline.seen >= _EXCESS_MEMORY
-        usual = jnp.where(settled, tracks.baseline.level, jnp.nan)
-        known = trust.Reference(usual, tracks.last, tracks.levels.mean[-1])
+        known = trust.Reference(tracks.baseline.level, tracks.last, tracks.levels.mean[-1])
         patience = _HORIZONS_TO_ACCEPT_A_SHIFT * layout.horizon
-        eased = trust.eased_by_repair(self.trust_rules, readings - weather - trusted.offset, known)
-        known = known._replace(usual=jnp.where(eased, jnp.nan, usual))
+        is_new, corrected = tracks.baseline.is_new, readings - weather - trusted.offset
+        eased = trust.is_eased(self.trust_rules, corrected, known, is_new)
+        unsettled = eased | (tracks.baseline.seen < _EXCESS_MEMORY)
+        known = trust.Reference(*(jnp.where(eased, jnp.nan, level) for level in known))
+        known = known._replace(usual=jnp.where(unsettled, jnp.nan, known.usual))
         trusted, readings = trust.set_aside_shifts(
             self.trust_rules, trusted, readings - weather, known, patience
         )

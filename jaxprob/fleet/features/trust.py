@@ -22,6 +22,8 @@ _STUCK_FACTOR, _FEWEST_STUCK, _FEWEST_SILENT = 3, 3, 2
 _SHIFT, _WORN, _RESTORED = 6.0, 2.5, 3.0
 # The least change from one reading to the next that is called a jump.
 _SUDDEN = 4.0
+# A fall of this size shows that a usual level was learned while the sensor read high.
+_EASED = 4.0
 # A passing rise does not lift the mean of the last few horizons by this much.
 _LASTING_WEAR = 4.5
 
@@ -147,9 +149,9 @@ class Reference(NamedTuple):
     recent: Array
 
 
-def eased_by_repair(rules: TrustRules, readings: Array, known: Reference) -> Array:
-    """Whether the first reading since a repair shows that the usual level had wear in it."""
-    return jnp.isnan(known.last) & ((readings - known.usual) * rules.harm < -_RESTORED)
+def is_eased(rules: TrustRules, readings: Array, known: Reference, is_new: Array) -> Array:
+    """Whether a reading just after a repair, or early in a life, shows `usual` to be too high."""
+    return (jnp.isnan(known.last) | is_new) & ((readings - known.usual) * rules.harm < -_EASED)
 
 
 def set_aside_shifts(

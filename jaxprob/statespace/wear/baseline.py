@@ -17,6 +17,8 @@ _REPAIR = 1.5
 _CLIP = 1.3
 _HARMLESS_CLIP = 2.0
 _SETTLING_STEPS = 3
+# A harmless episode that was under way at a renewal has ended within this many readings.
+_EARLY_STEPS = 20
 _FEWEST_TO_SHARE = 5
 
 
@@ -48,6 +50,11 @@ class Baseline(Record):
         zeros = jnp.zeros((units, sensors))
         return cls(zeros + jnp.nan, zeros + _READING, zeros, jnp.zeros(sensors))
 
+    @property
+    def is_new(self) -> Array:
+        """`(units, sensors)` whether the level may yet prove to have been learned in an episode."""
+        return self.seen < _EARLY_STEPS
+
     def forget(self, which: Array) -> Self:
         """Learn these `(units, sensors)` levels afresh."""
         variance = jnp.where(which, _READING, self.variance)
@@ -69,7 +76,8 @@ class Baseline(Record):
         excess, known = change - shared, ~jnp.isnan(change)
         error = jnp.where(known, excess, 0)
         # A jump straight after a renewal is a new unit or a new sensor, and not wear.
-        jump = jnp.where(self.seen < _SETTLING_STEPS, error**2 - 16, 0)
+        settling = (self.seen < _SETTLING_STEPS) | (self.is_new & (error * harm < 0))
+        jump = jnp.where(settling, error**2 - 16, 0)
         variance = jnp.maximum(self.variance, 16 * jump)
         clip = jnp.where(error * harm < 0, _HARMLESS_CLIP, _CLIP)
         noise = _READING * jnp.maximum(1, error**2 / (clip**2 * (1 + variance)))
