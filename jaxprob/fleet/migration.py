@@ -85,7 +85,8 @@ def completed(model: FleetModel, data: FleetData) -> FleetModel:
         level=Level.steady(),
         sources=tuple(name.source for name in names),
     )
-    learned = learn_policy(risk, landmarks, risk.within_horizon(landmarks.inputs), names)
+    hazards = risk.within_horizon(landmarks.inputs)
+    learned = learn_policy(risk, landmarks, hazards, names, data.config)
     return model.replace(monitor=monitor, risk=risk, **learned)
 
 

@@ -149,7 +149,7 @@ def study(data: FleetData, until: float, seed: int) -> Study:
         settings=_settings(data.config),
         monitor=monitor,
         risk=fitted.risk,
-        **learn_policy(fitted.risk, landmarks, fitted.held_out, names),
+        **learn_policy(fitted.risk, landmarks, fitted.held_out, names, data.config),
         failures=int(timeline.periods.failed[timeline.watched].sum()),
         problems=sum((posterior.problems for posterior in fitted.posteriors), ()),
         sensor_ranges=np.quantile(summaries[len(summaries) // 20 :], [0, 1], axis=0),
@@ -164,14 +164,19 @@ def study(data: FleetData, until: float, seed: int) -> Study:
 
 
 def learn_policy(
-    risk: Risk, landmarks: Landmarks, hazards: Floats, names: list[Column]
+    risk: Risk, landmarks: Landmarks, hazards: Floats, names: list[Column], config: Config
 ) -> dict[str, Any]:
     """`FleetModel.grades` and `limits`, from the `(landmarks, components)` hazards."""
     horizon, inputs = risk.hazards[0].horizon, landmarks.inputs
-    factors = hazards / risk.within_horizon(risk.typical.lasting(inputs))
+    lasting = risk.within_horizon(risk.typical.lasting(inputs))
+    mended = config.after_failure == "repaired"
+    grades = (
+        Grades.fit(landmarks, hazards[:, c], lasting[:, c], c, horizon, mended=mended)
+        for c in range(hazards.shape[1])
+    )
     departures = np.asarray(inputs.features)[:, [name.kind == "departure" for name in names]]
     return {
-        "grades": tuple(Grades.fit(landmarks, x, c, horizon) for c, x in enumerate(factors.T)),
+        "grades": tuple(grades),
         "limits": Limits.fit(landmarks, departures, horizon, taught=risk.warns),
     }
 
