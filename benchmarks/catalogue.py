@@ -270,6 +270,11 @@ MODELS = {
 """Each NumPyro model's arguments."""
 
 
+def additive_hazard(x, times, failed, test_features):
+    model = models.fit_additive_survival(x, times, failed).model
+    return model.cumulative_hazard(test_features, [model.reach / 4])
+
+
 def stacked(x, times, failed):
     given = models.merged_exposure(spells(x, times, failed))
     events = np.asarray(given.pop("events"))
@@ -352,11 +357,7 @@ DRIVERS = {
     "models.design": design,
     "models.spells": spells,
     "models.merged_exposure": MODELS["flexible_hazard"],
-    "models.fit_additive_survival": lambda x, times, failed, test_features: (
-        models.fit_additive_survival(x, times, failed).model.cumulative_hazard(
-            test_features, [np.median(times)]
-        )
-    ),
+    "models.fit_additive_survival": additive_hazard,
     "models.kaplan_meier": lambda times, failed: models.kaplan_meier(times, failed),
     "models.hidden_markov_init": lambda key, observations: models.hidden_markov_init(
         hmm.fit(key, observations, 2)

@@ -337,7 +337,9 @@ def _checked(
     times, flags, row_weights, fold = columns
     if not (times > 0).all() or not np.isin(flags, (0, 1)).all():
         raise ValueError("time must be positive, and failed 0 or 1")
-    return x, times, flags == 1, row_weights, fold.astype(np.intp)
+    if not (kept := row_weights > 0).any():
+        raise ValueError("weights must not all be 0")
+    return x[kept], times[kept], flags[kept] == 1, row_weights[kept], fold[kept].astype(np.intp)
 
 
 def _by_fold(
