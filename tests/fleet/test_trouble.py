@@ -35,7 +35,7 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def weeks(site):
-    start = site.whole.moment("2024-02-05")
+    start = site.whole.moment("2024-03-04")  # Until then every history is short.
     return fleet_trouble.weekly_plans(site.model, site.whole, site.truth, start)
 
 
@@ -65,7 +65,7 @@ def test_the_clean_plan_services_the_failing_pumps_and_finds_no_fault_in_them(si
 def test_a_bad_sensor_is_named_and_never_cancels_a_good_ones_warning(site, how, assets, named):
     for row in rows(site.harmed(how, assets)):
         assert row["action"] == "service"
-        assert row["p_fail"] > 0.25
+        assert row["p_fail"] > 10 * site.clean["p_fail"].median()
         assert named in row["alert"]
 
 

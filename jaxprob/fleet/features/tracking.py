@@ -23,6 +23,8 @@ _CONTEXT_MEMORY = 30
 _EXCESS_MEMORY = 3
 # An asset whose readings have moved this many standard deviations has no say in the weather.
 _CALM = 2.5
+# A shared move this many standard deviations past any weather in the history is wear.
+_BEYOND_WEATHER = 0.75
 # The first readings of a life, up to this many, are its starting level.
 _STARTING_READINGS = 20
 _HORIZONS_TO_ACCEPT_A_SHIFT = 4
@@ -230,8 +232,10 @@ class Tracker(Record):
         rules, shared = self.period_rules, jnp.nanmedian(change, axis=0)
         # A jump that no weather has made is a change of units or of instruments.
         gradual = jnp.abs(shared - tracks.weather) < rules.weather_step
+        # Once one sensor shows that the fleet is wearing, another's rise is not called weather.
+        wearing = (shared * self.trust_rules.harm > rules.weather_limit + _BEYOND_WEATHER).any()
         shared = shared.clip(-rules.weather_limit, rules.weather_limit)
-        return jnp.where(enough & gradual, shared, tracks.weather)
+        return jnp.where(enough & gradual & ~wearing, shared, tracks.weather)
 
     def age(self, tracks: Tracks, now: Period) -> Array:
         """`(assets, components)` by use where that is recorded, and otherwise by the calendar."""

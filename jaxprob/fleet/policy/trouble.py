@@ -16,7 +16,8 @@ from jaxprob.fleet.policy.alerts import FALSE_ALARM_RATE, Limits
 from jaxprob.fleet.policy.wording import allowing, describe_move, join
 
 # For this many horizons, an asset's own past is too short to show what is usual for it.
-_SHORT_HISTORY, _SHORT_FOR_A_SUSPECT = 4, 8
+# Wear that was there from the start takes longer to show.
+_SHORT_HISTORY, _SHORT_IF_OLD = 4, 8
 _FEWEST_PEERS = 8
 _PEER_FALSE_ALARM_RATE = FALSE_ALARM_RATE / 8
 # A departure has levelled off when less than this share of it is recent.
@@ -101,8 +102,7 @@ class Lookout:
         """An asset that was old when its readings began may have been worn all along."""
         unseen = self.now.age.max(1) - np.asarray(self.tracks.followed)
         old = (unseen > self.tracker.layout.horizon) & np.isfinite(self.now.quiet)
-        longer = _SHORT_FOR_A_SUSPECT * self.tracker.layout.horizon
-        short = self._short | (self.suspect & (np.asarray(self.tracks.followed) < longer))
+        short = np.asarray(self.tracks.followed) < _SHORT_IF_OLD * self.tracker.layout.horizon
         return np.array(self.needs_baseline & short & old)
 
     @cached_property
