@@ -66,7 +66,7 @@ class Planner:
 
     def snapshot(self, as_of: float) -> Snapshot:
         """Follow the fleet from the start of its history."""
-        if self.data.sensors and as_of <= self.data.sensors.first:
+        if self.data.sensors and as_of < self.data.sensors.first:
             first, asked = map(self.data.config.clock.say, (self.data.sensors.first, as_of))
             raise InputError(f"there are no readings before {asked}; they begin at {first}")
         timeline = build_timeline(self.data, as_of, self.layout)
