@@ -219,7 +219,7 @@ def test_a_tuned_rule_is_near_the_default_and_the_plan_obeys_it(pumps):
     assert tuned.saving.low <= tuned.saving.estimate <= tuned.saving.high
     assert -0.2 * tuned.cost < tuned.saving.estimate < 0.05 * tuned.cost
     costs = {"service": 1000, "failure": 10000, "inspection": 10}
-    policy = tuned.policy | {"inspect_every": "100d"}
+    policy = tuned.policy | {"inspect_every": "100d", "inspect_above": 1.0}
     plan = fleet.plan(pumps.model, configured(pumps.data, policy=policy, costs=costs)).filter(
         down=False
     )
