@@ -23,8 +23,8 @@ _CONTEXT_MEMORY = 30
 _EXCESS_MEMORY = 3
 # An asset whose readings have moved this many standard deviations has no say in the weather.
 _CALM = 2.5
-# A shared move this many standard deviations past any weather in the history is wear.
-_BEYOND_WEATHER = 0.75
+# A shared move past any weather in the history is wear, if so many standard deviations are recent.
+_FLEET_CLIMB = 0.75
 # The first readings of a life, up to this many, are its starting level.
 _STARTING_READINGS = 20
 _HORIZONS_TO_ACCEPT_A_SHIFT = 4
@@ -233,7 +233,9 @@ class Tracker(Record):
         # A jump that no weather has made is a change of units or of instruments.
         gradual = jnp.abs(shared - tracks.weather) < rules.weather_step
         # Once one sensor shows that the fleet is wearing, another's rise is not called weather.
-        wearing = (shared * self.trust_rules.harm > rules.weather_limit + _BEYOND_WEATHER).any()
+        harm, (fast, _, slow) = self.trust_rules.harm, tracks.levels.mean
+        climbing = jnp.nanmedian(fast - slow, axis=0) * harm > _FLEET_CLIMB
+        wearing = (climbing & (shared * harm > rules.weather_limit)).any()
         shared = shared.clip(-rules.weather_limit, rules.weather_limit)
         return jnp.where(enough & gradual & ~wearing, shared, tracks.weather)
 
